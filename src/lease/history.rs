@@ -1,0 +1,85 @@
+//! What an agent remembers of one server's past, and its timing of a hold-back.
+
+use super::clock::ServerClock;
+use super::time::{Micros, Moment, Timing, drift};
+use super::wire::{Memory, Reply};
+
+/// An address that swings back to an earlier server shows one of these again.
+const SUSPECTS_KEPT: usize = 4;
+
+/// How a reply follows from the one before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Continuity {
+    Unbroken,
+    /// The server may have forgotten leases since the last reply.
+    NewEpoch,
+    /// Its clock was stepped, and the script does not know yet. The reply proves nothing.
+    Stepped,
+}
+
+#[derive(Default)]
+pub struct History {
+    epoch: u64,
+    suspects: Vec<u64>,
+    pub clock: ServerClock,
+    last_seen: Micros,
+    pub longest: Micros,
+    /// No token was above this number at this moment.
+    token_bound: Option<(u64, Moment)>,
+    /// When the agent first saw the hold-back that is running.
+    held_since: Option<Moment>,
+}
+
+impl History {
+    /// `checked` is the start of the last check that found this server to be the primary.
+    pub fn recall(&self, now: Moment, checked: Moment, timing: Timing) -> Memory {
+        // Tokens rise no faster than the clock, and a deposed primary grants for one more lease.
+        let token_ceiling = self.token_bound.map_or(0, |(bound, at)| {
+            let span = now.since(at) + self.longest;
+            bound + span + drift(span)
+        });
+        let waited = self.held_since.map_or(0, |since| checked.since(since));
+        Memory {
+            epoch: self.epoch,
+            suspects: self.suspects.clone(),
+            last_seen: self.last_seen,
+            longest: self.longest,
+            token_ceiling,
+            waited,
+            trusted_now: self.clock.trusted(now, self.longest).unwrap_or(0),
+            not_after: self.clock.latest_reading(now + timing.timeout()).unwrap_or(0),
+        }
+    }
+
+    pub fn learn(&mut self, sent: Moment, now: Moment, reply: &Reply) -> Continuity {
+        let mut continuity = Continuity::Unbroken;
+        if reply.epoch != self.epoch {
+            self.suspect_epoch();
+            self.epoch = reply.epoch;
+            self.clock = ServerClock::default();
+            self.held_since = None;
+            continuity = Continuity::NewEpoch;
+        }
+        self.last_seen = reply.now;
+        self.longest = reply.longest;
+        self.token_bound = Some((reply.highest_token.max(reply.now), sent));
+        self.held_since = reply.held_back.then(|| self.held_since.unwrap_or(now));
+        if !self.clock.observe(sent, now, reply.now, reply.longest) {
+            self.suspect_epoch();
+            continuity = Continuity::Stepped;
+        }
+        continuity
+    }
+
+    fn suspect_epoch(&mut self) {
+        if self.epoch != 0 && !self.suspects.contains(&self.epoch) {
+            self.suspects.insert(0, self.epoch);
+            self.suspects.truncate(SUSPECTS_KEPT);
+        }
+    }
+
+    /// When the running hold-back may end. Holders' margins cover the drift.
+    pub fn hold_back_end(&self) -> Option<Moment> {
+        self.held_since.map(|since| since + self.longest)
+    }
+}

@@ -1,0 +1,278 @@
+//! Exchanges with the servers: filling each call, and digesting what comes back.
+
+use super::{Event, Keeper};
+use crate::lease::Id;
+use crate::lease::history::Continuity;
+use crate::lease::link::{Call, Checked, Queue, Sent, Sighting};
+use crate::lease::notes::Note;
+use crate::lease::query::Response;
+use crate::lease::tenancy::{Exchange, Loss, Phase, Stored, Vote};
+use crate::lease::time::Moment;
+use crate::lease::wire::{CAPACITY, LEADER, Notice, Op, Outcome, Reply, Request, State};
+
+/// Keeps one script run to about a millisecond.
+const OPS_PER_CALL: usize = 128;
+/// Searching faster than fields are made keeps the expired ones a small share.
+const SWEEP_PER_ACQUIRE: u64 = 4;
+const SWEEP_PER_BEAT: u64 = 256;
+
+#[derive(Default)]
+struct Batch {
+    ops: Vec<Op>,
+    sent: Vec<Sent>,
+}
+
+impl Batch {
+    fn push(&mut self, op: Op, sent: Sent) {
+        self.ops.push(op);
+        self.sent.push(sent);
+    }
+}
+
+impl Keeper {
+    /// Whether to ask afresh who the primary is, and connect to it. Report to [`Self::on_check`].
+    pub fn poll_check(&mut self, server: usize, now: Moment) -> bool {
+        let active = self.is_active();
+        self.links[server].start_check(now, active, self.timing)
+    }
+
+    /// A successful check starts a beat: everything is renewed, confirmed or tried again.
+    pub fn on_check(&mut self, server: usize, now: Moment, checked: Checked) {
+        self.advance(now);
+        let link = &mut self.links[server];
+        link.end_check(now, checked, self.timing, &mut self.rng);
+        if checked == Checked::Failed {
+            return;
+        }
+        for name in self.notes.names() {
+            link.sync_note(name, false);
+        }
+        for id in self.queries.keys() {
+            link.enqueue(Queue::Asks, *id);
+        }
+        // One server's beat is enough to pace the waiters.
+        let paces = self.links.iter().position(|link| link.connected) == Some(server);
+        for id in self.lively.clone() {
+            match self.tenancies[&id].phase {
+                Phase::Resting if paces => self.try_now(id),
+                Phase::Resting => {}
+                Phase::Asking { .. } => self.links[server].enqueue(Queue::Asks, id),
+                Phase::Held(_) => self.links[server].enqueue(Queue::Renewals, id),
+            }
+        }
+    }
+
+    /// The next call to make, if any. Report to [`Self::on_reply`] or [`Self::on_break`].
+    pub fn poll_call(&mut self, server: usize, now: Moment) -> Option<Request> {
+        self.advance(now);
+        if !self.links[server].wants_call(now) {
+            return None;
+        }
+        let batch = self.fill(server, now);
+        let leads = self.candidacy.is_some_and(|id| self.tenancies[&id].grant().is_some());
+        let link = &mut self.links[server];
+        let look = std::mem::take(&mut link.look);
+        if batch.ops.is_empty() && !look {
+            return None;
+        }
+        let acquires = batch.ops.iter().filter(|op| matches!(op, Op::Acquire { stake, .. } if &*stake.name != LEADER));
+        link.call = Some(Call { sent: now, ops: batch.sent });
+        Some(Request {
+            memory: link.history.recall(now, link.checked, self.timing),
+            restoring: !link.queues[Queue::WriteBacks as usize].is_empty(),
+            sweep: acquires.count() as u64 * SWEEP_PER_ACQUIRE + if look && leads { SWEEP_PER_BEAT } else { 0 },
+            nonce: self.random_id(),
+            lease: self.timing.lease,
+            highest_token: self.highest_token,
+            capacity: CAPACITY,
+            ops: batch.ops,
+        })
+    }
+
+    fn fill(&mut self, server: usize, now: Moment) -> Batch {
+        let mut batch = Batch::default();
+        let link = &mut self.links[server];
+        for (name, with_text) in std::mem::take(&mut link.notes) {
+            if let Some(op) = self.notes.op(&name, with_text) {
+                batch.push(op, Sent::Note { name, with_text });
+            }
+        }
+        for op in link.give_backs.drain(..link.give_backs.len().min(OPS_PER_CALL / 2)) {
+            batch.push(op.clone(), Sent::GiveBack(op));
+        }
+        if let Some(id) = self.candidacy.filter(|id| link.dequeue(*id)) {
+            self.add(&mut batch, server, id, now);
+        }
+        let room = batch.ops.len().min(OPS_PER_CALL / 2);
+        let mut taken = Vec::new();
+        let queues = &mut self.links[server].queues;
+        while room + taken.len() < OPS_PER_CALL && queues.iter().any(|queue| !queue.is_empty()) {
+            taken.extend(queues.iter_mut().filter_map(|queue| queue.pop_first()));
+        }
+        for id in taken {
+            self.add(&mut batch, server, id, now);
+        }
+        batch
+    }
+
+    fn add(&mut self, batch: &mut Batch, server: usize, id: Id, now: Moment) {
+        if let Some(query) = self.queries.get(&id) {
+            return batch.push(query.op(), Sent::Query(id));
+        }
+        let Some(tenancy) = self.tenancies.get_mut(&id) else { return };
+        let Some(op) = tenancy.op(server, now) else { return };
+        let name = &tenancy.stake.name;
+        if let Some(note) = self.notes.op(name, false).filter(|_| tenancy.grant().is_none()) {
+            batch.push(note, Sent::Note { name: name.clone(), with_text: false });
+        }
+        tenancy.seats[server].touched = true;
+        batch.push(op, Sent::Tenancy { id, attempt: tenancy.stake.attempt });
+    }
+
+    /// The call failed or timed out, or the connection closed while idle.
+    pub fn on_break(&mut self, server: usize, now: Moment) {
+        let link = &mut self.links[server];
+        let call = link.call.take();
+        link.broke(now, call.as_ref().map(|call| call.sent), self.timing, &mut self.rng);
+        if let Some(call) = call {
+            self.requeue(server, call);
+        }
+    }
+
+    fn requeue(&mut self, server: usize, call: Call) {
+        let link = &mut self.links[server];
+        for sent in call.ops.into_iter().rev() {
+            match sent {
+                Sent::GiveBack(op) => link.give_backs.push_front(op),
+                Sent::Note { name, with_text } => link.sync_note(&name, with_text),
+                Sent::Query(id) => {
+                    let Some(query) = self.queries.get_mut(&id) else { continue };
+                    query.repeated = true;
+                    link.enqueue(Queue::Asks, id);
+                }
+                Sent::Tenancy { id, .. } => {
+                    let Some(tenancy) = self.tenancies.get_mut(&id) else { continue };
+                    tenancy.seats[server].doubted = true;
+                    link.enqueue(if tenancy.grant().is_some() { Queue::WriteBacks } else { Queue::Asks }, id);
+                }
+            }
+        }
+    }
+
+    /// `checked` is the start of the last check that found the answering server to be the primary.
+    pub fn on_reply(&mut self, server: usize, now: Moment, checked: Moment, reply: Reply) {
+        // A deadline that has passed is final, whatever this reply says.
+        self.advance(now);
+        let link = &mut self.links[server];
+        let Some(call) = link.call.take() else { return };
+        let was_held_back = link.history.hold_back_end().is_some();
+        let continuity = link.history.learn(call.sent, now, &reply);
+        link.answered();
+        self.highest_token = self.highest_token.max(reply.highest_token);
+        if continuity == Continuity::Stepped {
+            link.look = true;
+            return self.requeue(server, call);
+        }
+        let leader = reply.leader.filter(|record| record.state != State::Reserved && record.expires_at > reply.now);
+        link.sighting = leader.map(|record| Sighting { until: now + (record.expires_at - reply.now), record });
+        link.look_at = link.sighting.as_ref().map(|sighting| sighting.until + 1_000);
+        if continuity == Continuity::NewEpoch {
+            self.start_epoch(server);
+        }
+        let exchange = Exchange { sent: call.sent, received: now, checked, server_now: reply.now };
+        for (sent, outcome) in call.ops.into_iter().zip(reply.outcomes) {
+            self.digest(server, exchange, sent, outcome);
+        }
+        if was_held_back && !reply.held_back {
+            for id in self.lively.clone() {
+                self.stir(id);
+            }
+            for id in self.queries.keys() {
+                self.links[server].enqueue(Queue::Asks, *id);
+            }
+        }
+    }
+
+    /// Writes back all that is held, and starts each try again: the server may have forgotten what
+    /// came after it.
+    fn start_epoch(&mut self, server: usize) {
+        let link = &mut self.links[server];
+        link.queues[Queue::WriteBacks as usize].extend(self.by_token.iter().map(|(_, id)| *id));
+        for name in self.notes.names() {
+            link.sync_note(name, true);
+        }
+        for (id, query) in &mut self.queries {
+            query.responses[server] = Response::Silent;
+            link.enqueue(Queue::Asks, *id);
+        }
+        for id in self.lively.clone() {
+            if self.tenancies[&id].grant().is_none() {
+                self.try_now(id);
+            }
+        }
+    }
+
+    fn digest(&mut self, server: usize, exchange: Exchange, sent: Sent, outcome: Outcome) {
+        let now = exchange.received;
+        let link = &mut self.links[server];
+        match sent {
+            Sent::GiveBack(op) => link.gave_back(op, exchange.sent),
+            Sent::Note { name, .. } => {
+                let Outcome::Note { version, text } = outcome else { return };
+                let (changed, behind) = self.notes.merge(&name, Note { version, text });
+                if behind {
+                    link.sync_note(&name, true);
+                }
+                self.events.extend(changed.then_some(Event::NoteChanged(name)));
+            }
+            Sent::Query(id) => {
+                let Some(query) = self.queries.get_mut(&id) else { return };
+                if !matches!(query.responses[server], Response::Done) {
+                    query.responses[server] = Response::new(outcome, exchange, self.timing);
+                }
+                self.tally_query(now, id);
+            }
+            Sent::Tenancy { id, attempt } => {
+                let current = self.tenancies.get_mut(&id);
+                let Some(tenancy) = current.filter(|t| t.stake.attempt == attempt && t.phase != Phase::Resting) else {
+                    return;
+                };
+                let held = tenancy.grant().is_some();
+                let seat = &mut tenancy.seats[server];
+                seat.touched = held
+                    || seat.doubted
+                    || matches!(seat.vote, Vote::Stored(_))
+                    || matches!(outcome, Outcome::Yours(_));
+                seat.vote = match outcome {
+                    Outcome::Yours(record) => Vote::Stored(Stored::new(&record, exchange, self.timing)),
+                    Outcome::Taken(record) if record.state != State::Reserved => {
+                        let left = record.expires_at.saturating_sub(exchange.server_now);
+                        let free_at = link.history.clock.trusts_at(now + left, record.expires_at, link.history.longest);
+                        Vote::Taken { record: Box::new(record), live: left > 0, free_at }
+                    }
+                    Outcome::Gone => Vote::Refused,
+                    Outcome::Full => Vote::Full,
+                    _ => Vote::Unsure,
+                };
+                self.tally(now, id, server);
+            }
+        }
+    }
+
+    pub fn on_notice(&mut self, server: usize, notice: Notice) {
+        let link = &mut self.links[server];
+        match notice {
+            Notice::Changed => link.look = true,
+            Notice::Noted { name } => link.sync_note(&name, false),
+            Notice::Freed { name, token } => {
+                link.look |= &*name == LEADER;
+                if let Some(id) = self.holding(&name, token).filter(|id| !self.tenancies[id].is_renewed()) {
+                    self.lose(id, Loss::Released);
+                }
+                if let Some(&first) = self.lines.get(&name).and_then(|line| line.front()) {
+                    self.stir(first);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! All of one agent's leases, across all of its servers.
+
+mod asks;
+mod calls;
+mod questions;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use super::link::{Link, Sighting};
+use super::notes::{Note, Notes};
+use super::query::{Answer, Query};
+use super::tenancy::{Grant, Loss, Tenancy};
+use super::time::{Moment, Timing};
+use super::wire::{LEADER, Name, Record};
+use super::{Id, agreed, reached_by};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// Granted, or renewed with a later deadline.
+    Held(Id, Grant),
+    Lost(Id, Loss),
+    /// Ends an ask that does not wait.
+    Taken(Id, Record),
+    /// Ends an ask, because the group holds too many leases.
+    Full(Id),
+    Answered(Id, Answer),
+    NoteChanged(Name),
+}
+
+/// What a majority of servers has lately said of the group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outlook {
+    pub reachable: bool,
+    pub held_back: bool,
+    pub leader: Option<Sighting>,
+}
+
+/// The rules as a state machine.
+///
+/// Its driver starts what [`Keeper::poll_check`] and [`Keeper::poll_call`] ask for, reports how each
+/// ended, drains [`Keeper::poll_event`], and calls [`Keeper::advance`] by [`Keeper::next_wake`].
+pub struct Keeper {
+    timing: Timing,
+    rng: fastrand::Rng,
+    links: Vec<Link>,
+    last_id: Id,
+    highest_token: u64,
+    tenancies: BTreeMap<Id, Tenancy>,
+    /// Tenancies that each beat renews or tries again. Granted fixed ones need neither.
+    lively: BTreeSet<Id>,
+    /// Local waiters by name. Only the first of each line asks Redis.
+    lines: HashMap<Name, VecDeque<Id>>,
+    by_token: BTreeSet<(u64, Id)>,
+    /// Held locks by age, so that listing them costs nothing per claim.
+    locks: BTreeSet<(Moment, Id)>,
+    /// The ask for leadership, which goes first in every call.
+    candidacy: Option<Id>,
+    queries: BTreeMap<Id, Query>,
+    timers: BTreeSet<(Moment, Id)>,
+    notes: Notes,
+    events: VecDeque<Event>,
+}
+
+impl Keeper {
+    /// `seed` must differ between agents, as owners are drawn from it.
+    pub fn new(timing: Timing, servers: usize, seed: u64) -> Self {
+        Self {
+            timing,
+            rng: fastrand::Rng::with_seed(seed),
+            links: (0..servers).map(|_| Link::default()).collect(),
+            last_id: 0,
+            highest_token: 0,
+            tenancies: BTreeMap::new(),
+            lively: BTreeSet::new(),
+            lines: HashMap::new(),
+            by_token: BTreeSet::new(),
+            locks: BTreeSet::new(),
+            candidacy: None,
+            queries: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            notes: Notes::default(),
+            events: VecDeque::new(),
+        }
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// Acts on every timer up to `now`.
+    pub fn advance(&mut self, now: Moment) {
+        while let Some(&(at, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
+            self.timers.remove(&(at, id));
+            if let Some(query) = self.queries.get_mut(&id) {
+                query.timer = None;
+                self.put_again(id);
+            } else {
+                self.tenancy_timer(now, id);
+            }
+        }
+    }
+
+    pub fn next_wake(&self, now: Moment) -> Moment {
+        let active = self.is_active();
+        let links = self.links.iter().map(|link| link.next_wake(active, self.timing));
+        let timer = self.timers.first().map(|(at, _)| *at);
+        let sightings = self.links.iter().filter_map(|link| link.sighting.as_ref());
+        let fading = sightings.map(|sighting| self.forgotten_at(sighting)).filter(|at| *at > now);
+        links.chain(timer).chain(fading).min().unwrap_or(Moment::NEVER)
+    }
+
+    pub fn outlook(&self, now: Moment) -> Outlook {
+        let majority = self.majority();
+        let up = self.links.iter().filter(|link| link.is_up(now, self.timing));
+        let reachable = up.clone().count() >= majority;
+        let open = up.filter(|link| link.history.hold_back_end().is_none()).count();
+        let sightings = self.links.iter().filter_map(|link| link.sighting.as_ref());
+        let recent = sightings.filter(|sighting| now < self.forgotten_at(sighting));
+        let leader = agreed(majority, recent.clone().map(|sighting| &sighting.record)).and_then(|record| {
+            let theirs = recent.filter(|sighting| sighting.record.owner == record.owner);
+            let until = reached_by(majority, theirs.map(|sighting| sighting.until))?;
+            Some(Sighting { record: record.clone(), until })
+        });
+        Outlook { reachable, held_back: reachable && open < majority, leader }
+    }
+
+    pub fn is_up(&self, server: usize, now: Moment) -> bool {
+        self.links[server].is_up(now, self.timing)
+    }
+
+    /// Whether every server that still answers has had all releases and notes.
+    pub fn is_flushed(&self) -> bool {
+        self.links.iter().all(|link| link.is_flushed() || link.failures > 1)
+    }
+
+    pub fn is_renewing(&self) -> bool {
+        self.lively.iter().any(|id| self.tenancies[id].grant().is_some())
+    }
+
+    /// The locks that this agent holds, oldest first, and since when.
+    pub fn held_locks(&self) -> impl ExactSizeIterator<Item = (&Name, Grant, Moment)> {
+        self.locks.iter().map(|(since, id)| {
+            let tenancy = &self.tenancies[id];
+            (&tenancy.stake.name, tenancy.grant().expect("only held locks are listed"), *since)
+        })
+    }
+
+    pub fn note(&self, name: &str) -> Option<&Note> {
+        self.notes.get(name)
+    }
+
+    /// Watches the note `name`, and shares `note` unless the group has a later version.
+    ///
+    /// A note is read with every try at the lease of the same name, and is stored before any release
+    /// that follows it. So a new holder has what the last one wrote.
+    pub fn write_note(&mut self, name: Name, note: Note) {
+        for link in &mut self.links {
+            link.sync_note(&name, true);
+        }
+        self.notes.write(name, note);
+    }
+
+    pub fn forget_note(&mut self, name: &str) {
+        self.notes.forget(name);
+    }
+
+    /// A leader stays named for a moment past its known expiry, while the agent looks again.
+    fn forgotten_at(&self, sighting: &Sighting) -> Moment {
+        sighting.until + self.timing.beat() / 4
+    }
+
+    fn majority(&self) -> usize {
+        self.links.len() / 2 + 1
+    }
+
+    /// Whether the agent does more than wait for leadership.
+    fn is_active(&self) -> bool {
+        let busy = |tenancy: &Tenancy| {
+            &*tenancy.stake.name != LEADER || tenancy.stored().count() >= self.majority() || tenancy.grant().is_some()
+        };
+        !self.queries.is_empty() || self.tenancies.values().any(busy)
+    }
+
+    fn next_id(&mut self) -> Id {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    fn random_id(&mut self) -> u64 {
+        self.rng.u64(1..)
+    }
+}
+
+/// Moves the timer of `id`, which is kept in `slot`.
+fn set_timer(timers: &mut BTreeSet<(Moment, Id)>, slot: &mut Option<Moment>, id: Id, at: Option<Moment>) {
+    if let Some(old) = std::mem::replace(slot, at) {
+        timers.remove(&(old, id));
+    }
+    timers.extend(at.map(|at| (at, id)));
+}

@@ -1,0 +1,198 @@
+//! An agent's dealings with one server: what waits to be sent, and when to check and call.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::Id;
+use super::history::History;
+use super::time::{Micros, Moment, Timing};
+use super::wire::{Name, Op, Record};
+
+/// Past this, the oldest give-backs for an absent server are left to expire there.
+const MOST_GIVE_BACKS: usize = 32_768;
+
+/// The result of asking afresh who the primary is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checked {
+    /// There is a connection to the primary. `notices` says whether it hears what is published.
+    Primary {
+        notices: bool,
+    },
+    Failed,
+}
+
+/// Who leads, by one server or by a majority.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub record: Record,
+    pub until: Moment,
+}
+
+/// Queues share each call evenly, so that none can starve another.
+#[derive(Clone, Copy)]
+pub enum Queue {
+    Asks,
+    Renewals,
+    WriteBacks,
+}
+
+/// What the answer to an op belongs to.
+pub enum Sent {
+    Tenancy { id: Id, attempt: u64 },
+    Query(Id),
+    Note { name: Name, with_text: bool },
+    GiveBack(Op),
+}
+
+pub struct Call {
+    pub sent: Moment,
+    pub ops: Vec<Sent>,
+}
+
+#[derive(Default)]
+pub struct Link {
+    pub history: History,
+    pub sighting: Option<Sighting>,
+    pub queues: [BTreeSet<Id>; 3],
+    pub give_backs: VecDeque<Op>,
+    /// Notes to read, and whether to send their text.
+    pub notes: BTreeMap<Name, bool>,
+    /// A call is due even with no ops, to see the history and the leader.
+    pub look: bool,
+    pub look_at: Option<Moment>,
+    pub call: Option<Call>,
+    pub connected: bool,
+    pub answering: bool,
+    /// The start of the last successful check of the connection in use.
+    pub checked: Moment,
+    pub notices: bool,
+    pub failures: u32,
+    checking: bool,
+    check_started: Moment,
+    idle_beat: Micros,
+    retry_at: Option<Moment>,
+    /// Until then, a request that was given up on may still arrive and be granted.
+    doubt_until: Moment,
+    /// Give-backs to repeat once that cannot happen.
+    echoes: Vec<Op>,
+}
+
+impl Link {
+    pub fn enqueue(&mut self, queue: Queue, id: Id) {
+        self.queues[queue as usize].insert(id);
+    }
+
+    pub fn dequeue(&mut self, id: Id) -> bool {
+        self.queues.iter_mut().fold(false, |found, queue| queue.remove(&id) | found)
+    }
+
+    /// Whether the call in flight has an op for the tenancy `id`.
+    pub fn carries(&self, id: Id) -> bool {
+        let mut ops = self.call.iter().flat_map(|call| &call.ops);
+        ops.any(|sent| matches!(sent, Sent::Tenancy { id: carried, .. } if *carried == id))
+    }
+
+    pub fn give_back(&mut self, op: Op) {
+        if self.give_backs.len() == MOST_GIVE_BACKS {
+            self.give_backs.pop_front();
+        }
+        self.give_backs.push_back(op);
+    }
+
+    pub fn gave_back(&mut self, op: Op, sent: Moment) {
+        if sent < self.doubt_until && self.echoes.len() < MOST_GIVE_BACKS {
+            self.echoes.push(op);
+        }
+    }
+
+    pub fn sync_note(&mut self, name: &Name, with_text: bool) {
+        *self.notes.entry(name.clone()).or_default() |= with_text;
+    }
+
+    /// Whether the server answers and was found to be the primary within a lease.
+    pub fn is_up(&self, now: Moment, timing: Timing) -> bool {
+        self.answering && now < self.checked + timing.lease
+    }
+
+    /// Whether nothing that other agents wait for is still to be stored.
+    pub fn is_flushed(&self) -> bool {
+        self.call.is_none() && self.give_backs.is_empty() && !self.notes.values().any(|text| *text)
+    }
+
+    pub fn wants_call(&mut self, now: Moment) -> bool {
+        if self.look_at.take_if(|at| *at <= now).is_some() {
+            self.look = true;
+        }
+        if now >= self.doubt_until {
+            self.give_backs.extend(self.echoes.drain(..));
+        }
+        let work =
+            !self.give_backs.is_empty() || !self.notes.is_empty() || self.queues.iter().any(|queue| !queue.is_empty());
+        self.connected && self.call.is_none() && (self.look || work)
+    }
+
+    fn check_due(&self, active: bool, timing: Timing) -> Moment {
+        if self.checking {
+            return Moment::NEVER;
+        }
+        if let Some(at) = self.retry_at {
+            return at;
+        }
+        if !self.connected {
+            return Moment::default();
+        }
+        let beat = if active || !self.notices { timing.beat() } else { self.idle_beat };
+        // Ending a hold-back takes a check that began after its time was up.
+        let hold_back = self.history.hold_back_end().map_or(Moment::NEVER, |end| {
+            if self.check_started < end { end } else { self.check_started + timing.beat() / 4 }
+        });
+        hold_back.min(self.check_started + beat)
+    }
+
+    pub fn start_check(&mut self, now: Moment, active: bool, timing: Timing) -> bool {
+        let due = self.check_due(active, timing) <= now;
+        if due {
+            (self.checking, self.check_started, self.retry_at) = (true, now, None);
+        }
+        due
+    }
+
+    pub fn end_check(&mut self, now: Moment, checked: Checked, timing: Timing, rng: &mut fastrand::Rng) {
+        self.checking = false;
+        self.look = true;
+        match checked {
+            Checked::Primary { notices } => {
+                (self.connected, self.notices, self.retry_at) = (true, notices, None);
+                self.checked = self.check_started;
+                self.idle_beat = timing.idle_beat(rng);
+            }
+            Checked::Failed => self.retry_later(now, timing, rng),
+        }
+    }
+
+    pub fn answered(&mut self) {
+        self.answering = true;
+        if self.retry_at.is_none() {
+            self.failures = 0;
+        }
+    }
+
+    /// The connection is gone, and with it the answer to anything `sent` on it.
+    pub fn broke(&mut self, now: Moment, sent: Option<Moment>, timing: Timing, rng: &mut fastrand::Rng) {
+        (self.connected, self.answering) = (false, false);
+        if let Some(sent) = sent {
+            self.doubt_until = sent + 2 * timing.timeout();
+        }
+        self.retry_later(now, timing, rng);
+    }
+
+    fn retry_later(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) {
+        let most = (timing.beat() / 2).min(2_000_000);
+        self.retry_at = Some(now + Timing::backoff(most / 64, most, self.failures, rng));
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub fn next_wake(&self, active: bool, timing: Timing) -> Moment {
+        let echo = if self.echoes.is_empty() { Moment::NEVER } else { self.doubt_until };
+        self.check_due(active, timing).min(self.look_at.unwrap_or(Moment::NEVER)).min(echo)
+    }
+}

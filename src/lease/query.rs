@@ -1,0 +1,122 @@
+//! A question about a lease that any agent may put, and how a majority answers it.
+
+use super::tenancy::{Exchange, Grant, Stored};
+use super::time::{Micros, Moment, Timing};
+use super::wire::{Name, Op, Outcome, Record};
+use super::{agreed, reached_by};
+
+#[derive(Clone, Debug)]
+pub enum Question {
+    Peek {
+        name: Name,
+    },
+    /// Makes a fixed lease last `length` from now, or its present length if that is zero.
+    Extend {
+        name: Name,
+        token: u64,
+        length: Micros,
+    },
+    /// For a claim, `name` may stop at the job: the token finds the rest.
+    Revoke {
+        name: Name,
+        token: u64,
+    },
+    Nominate {
+        name: Name,
+        nominee: Name,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Held { record: Record, left: Micros },
+    Extended(Grant),
+    Done,
+    Gone,
+}
+
+#[derive(Clone)]
+pub enum Response {
+    Silent,
+    Unsure,
+    Gone,
+    Done,
+    Held { record: Record, left: Micros },
+    Extended { owner: u64, stored: Stored },
+}
+
+impl Response {
+    pub fn new(outcome: Outcome, exchange: Exchange, timing: Timing) -> Self {
+        match outcome {
+            Outcome::Yours(record) => {
+                Self::Extended { owner: record.owner, stored: Stored::new(&record, exchange, timing) }
+            }
+            Outcome::Taken(record) => {
+                Self::Held { left: record.expires_at.saturating_sub(exchange.server_now), record }
+            }
+            Outcome::Gone => Self::Gone,
+            Outcome::Done => Self::Done,
+            _ => Self::Unsure,
+        }
+    }
+}
+
+pub struct Query {
+    pub question: Question,
+    /// Takes over the care of an extended lease, or gives back one that this agent held.
+    pub attempt: u64,
+    /// This agent held the token when the question was put.
+    pub ours: bool,
+    pub responses: Vec<Response>,
+    /// A reply was lost, so `Gone` may be this query's own doing.
+    pub repeated: bool,
+    pub timer: Option<Moment>,
+    pub tries: u32,
+}
+
+impl Query {
+    pub fn op(&self) -> Op {
+        let ours = self.ours;
+        match self.question.clone() {
+            Question::Peek { name } => Op::Peek { name },
+            Question::Extend { name, token, length } => Op::Extend { name, token, length, attempt: self.attempt, ours },
+            Question::Revoke { name, token } => Op::Revoke { name, token, ours },
+            Question::Nominate { name, nominee } => Op::Nominate { name, nominee },
+        }
+    }
+
+    pub fn count(&self, matches: impl Fn(&Response) -> bool) -> usize {
+        self.responses.iter().filter(|response| matches(response)).count()
+    }
+
+    pub fn extensions(&self) -> impl Iterator<Item = (u64, Stored)> + Clone {
+        self.responses.iter().filter_map(|response| match response {
+            Response::Extended { owner, stored } => Some((*owner, *stored)),
+            _ => None,
+        })
+    }
+
+    pub fn answer(&self, now: Moment, majority: usize) -> Option<Answer> {
+        let fresh = self.extensions().filter(|(_, stored)| now < stored.grantable_until);
+        if let Some(deadline) = reached_by(majority, fresh.clone().map(|(_, stored)| stored.until)) {
+            let token = fresh.map(|(_, stored)| stored.token).next()?;
+            return Some(Answer::Extended(Grant { token, deadline }));
+        }
+        let held = self.responses.iter().filter_map(|response| match response {
+            Response::Held { record, left } => Some((record, *left)),
+            _ => None,
+        });
+        if let Some(record) = agreed(majority, held.clone().map(|(record, _)| record)) {
+            let theirs = held.filter(|(other, _)| other.owner == record.owner);
+            let left = reached_by(majority, theirs.map(|(_, left)| left))?;
+            return Some(Answer::Held { record: record.clone(), left });
+        }
+        let done = self.count(|response| matches!(response, Response::Done));
+        let gone = self.count(|response| matches!(response, Response::Gone));
+        let undone = self.repeated && matches!(self.question, Question::Revoke { .. });
+        if done + gone >= majority && (done > 0 || undone) {
+            return Some(Answer::Done);
+        }
+        (gone > self.responses.len() - majority).then_some(Answer::Gone)
+    }
+}

@@ -1,0 +1,256 @@
+//! One ask for a lease, from the first try to its end: each server's vote, and what they add up to.
+
+use super::time::{Micros, Moment, Timing, drift};
+use super::wire::{KeepMode, Kind, Name, Op, Record, Stake, State};
+use super::{agreed, reached_by};
+
+/// A request for a lease.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub name: Name,
+    pub kind: Kind,
+    /// Ignored for a renewed lease, which is as long as the agent's.
+    pub length: Micros,
+    /// Keep trying while another holds it, behind this agent's earlier asks.
+    pub waits: bool,
+    /// Among waiters on all agents, the lowest ticket goes next. Zero takes no place in that line.
+    pub ticket: u64,
+    /// Asks with one key get one grant.
+    pub key: Option<u64>,
+}
+
+impl Ask {
+    pub fn new(name: impl Into<Name>, kind: Kind, length: Micros) -> Self {
+        Self { name: name.into(), kind, length, waits: false, ticket: 0, key: None }
+    }
+
+    pub fn renewed(name: impl Into<Name>) -> Self {
+        Self::new(name, Kind::Renewed, 0)
+    }
+
+    pub fn waiting(self, ticket: u64) -> Self {
+        Self { waits: true, ticket, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub token: u64,
+    /// Nobody else can be granted the lease before this.
+    pub deadline: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// The deadline came before a renewal did.
+    Expired,
+    /// Someone released it by its token.
+    Released,
+    /// Redis no longer names this holder.
+    Taken,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// Not asking now: behind a local waiter, or between tries.
+    Resting,
+    /// `token` is chosen once a majority has granted.
+    Asking {
+        token: Option<u64>,
+    },
+    Held(Grant),
+}
+
+/// When a server said what it said.
+#[derive(Clone, Copy)]
+pub struct Exchange {
+    pub sent: Moment,
+    pub received: Moment,
+    /// The start of the last check that found it to be the primary.
+    pub checked: Moment,
+    pub server_now: Micros,
+}
+
+/// A server's word that it stores the lease for this agent.
+#[derive(Clone, Copy)]
+pub struct Stored {
+    pub token: u64,
+    /// The server grants it to nobody else before this.
+    pub until: Moment,
+    /// Later than this, it is too late to tell a caller yes on this word.
+    pub grantable_until: Moment,
+    /// What the server said was left of it.
+    pub left: Micros,
+    /// By this it has expired there.
+    pub ends: Moment,
+}
+
+impl Stored {
+    pub fn new(record: &Record, exchange: Exchange, timing: Timing) -> Self {
+        let left = record.expires_at.saturating_sub(exchange.server_now);
+        let (until, grantable_until) = if record.state == State::Held(Kind::Renewed) {
+            let start = exchange.sent.min(exchange.checked);
+            (start + timing.usable(), start + (timing.usable() - timing.worth_granting()))
+        } else {
+            let until = exchange.sent + (left - drift(left));
+            (until, until.min(exchange.checked + timing.fresh_check()))
+        };
+        Self { token: record.token, until, grantable_until, left, ends: exchange.received + left }
+    }
+}
+
+#[derive(Clone, Default)]
+pub enum Vote {
+    #[default]
+    Silent,
+    Stored(Stored),
+    /// `live` is false if the record has expired but this agent cannot prove that before `free_at`.
+    Taken {
+        record: Box<Record>,
+        live: bool,
+        free_at: Moment,
+    },
+    Refused,
+    Unsure,
+    Full,
+}
+
+#[derive(Clone, Default)]
+pub struct Seat {
+    pub vote: Vote,
+    /// The server may store something for this attempt.
+    pub touched: bool,
+    /// A request went unanswered, so it may still arrive after any later answer.
+    pub doubted: bool,
+}
+
+pub enum Verdict {
+    /// Too few have answered.
+    Open,
+    Won(Grant),
+    /// A majority has granted, but not one token or not recently enough.
+    Confirm(u64),
+    Taken {
+        record: Record,
+        live: bool,
+        free_at: Moment,
+    },
+    Full,
+    /// A majority has answered without deciding it.
+    Split,
+}
+
+pub struct Tenancy {
+    pub stake: Stake,
+    pub waits: bool,
+    pub ticket: u64,
+    pub keyed: bool,
+    pub phase: Phase,
+    pub seats: Box<[Seat]>,
+    pub timer: Option<Moment>,
+    pub held_since: Moment,
+    /// When a fixed lease is over.
+    pub ends: Moment,
+    /// Undecided tries in a row.
+    pub tries: u32,
+    /// A release was announced during this try, so a refusal may be out of date.
+    pub stirred: bool,
+}
+
+impl Tenancy {
+    pub fn new(ask: Ask, servers: usize, timing: Timing) -> Self {
+        let length = if ask.kind == Kind::Renewed { timing.lease } else { ask.length };
+        let owner = ask.key.unwrap_or(0);
+        Self {
+            stake: Stake { name: ask.name, kind: ask.kind, length, owner, attempt: 0 },
+            waits: ask.waits,
+            ticket: ask.ticket,
+            keyed: ask.key.is_some(),
+            phase: Phase::Resting,
+            seats: vec![Seat::default(); servers].into(),
+            timer: None,
+            held_since: Moment::default(),
+            ends: Moment::default(),
+            tries: 0,
+            stirred: false,
+        }
+    }
+
+    pub fn is_renewed(&self) -> bool {
+        self.stake.kind == Kind::Renewed
+    }
+
+    pub fn grant(&self) -> Option<Grant> {
+        match self.phase {
+            Phase::Held(grant) => Some(grant),
+            _ => None,
+        }
+    }
+
+    pub fn stored(&self) -> impl Iterator<Item = Stored> + Clone {
+        self.seats.iter().filter_map(|seat| match seat.vote {
+            Vote::Stored(stored) => Some(stored),
+            _ => None,
+        })
+    }
+
+    pub fn count(&self, matches: impl Fn(&Vote) -> bool) -> usize {
+        self.seats.iter().filter(|seat| matches(&seat.vote)).count()
+    }
+
+    /// What to send `server` now, if anything.
+    pub fn op(&self, server: usize, now: Moment) -> Option<Op> {
+        let stake = self.stake.clone();
+        let vote = &self.seats[server].vote;
+        let remaining = if self.is_renewed() { stake.length } else { self.ends.since(now) };
+        let (token, mode) = match (self.phase, vote) {
+            (Phase::Resting, _) => return None,
+            // A server that issued a higher token may know of a grant that the chosen one is below.
+            (Phase::Asking { token: Some(token) }, Vote::Stored(stored)) if stored.token <= token => {
+                (token, KeepMode::Confirm)
+            }
+            (Phase::Asking { .. }, Vote::Silent) => {
+                return Some(Op::Acquire { stake, waits: self.waits, ticket: self.ticket });
+            }
+            (Phase::Asking { .. }, _) => return None,
+            (Phase::Held(grant), _) => {
+                // A fixed lease that a server once stored, and no longer does, was released.
+                let joins = self.seats.len() > 1 && (self.is_renewed() || !matches!(vote, Vote::Stored(_)));
+                (grant.token, if joins { KeepMode::Join } else { KeepMode::Hold })
+            }
+        };
+        Some(Op::Keep { stake, token, remaining, mode })
+    }
+
+    /// The moment up to which a majority stores `token`.
+    pub fn deadline(&self, token: u64, majority: usize) -> Option<Moment> {
+        let same = self.stored().filter(move |stored| stored.token == token);
+        reached_by(majority, same.map(|stored| stored.until))
+    }
+
+    pub fn verdict(&self, now: Moment, chosen: Option<u64>, majority: usize) -> Verdict {
+        if self.stored().count() >= majority {
+            let token = chosen.or(self.stored().map(|stored| stored.token).max()).unwrap_or(0);
+            let good = self.stored().filter(|stored| stored.token == token && now < stored.grantable_until);
+            return match reached_by(majority, good.map(|stored| stored.until)) {
+                Some(deadline) => Verdict::Won(Grant { token, deadline }),
+                None => Verdict::Confirm(token),
+            };
+        }
+        let taken = self.seats.iter().filter_map(|seat| match &seat.vote {
+            Vote::Taken { record, live, free_at } => Some((&**record, *live, *free_at)),
+            _ => None,
+        });
+        // One server's holder may be a rival's losing try, which will be given back.
+        if let Some(record) = agreed(majority, taken.clone().map(|(record, ..)| record)) {
+            let theirs = taken.filter(|(other, ..)| other.owner == record.owner);
+            let live = theirs.clone().filter(|(_, live, _)| *live).count() >= majority;
+            let free_at = reached_by(majority, theirs.map(|(.., free_at)| free_at)).unwrap_or(now);
+            return Verdict::Taken { record: record.clone(), live, free_at };
+        }
+        if self.count(|vote| matches!(vote, Vote::Full)) > self.seats.len() - majority {
+            return Verdict::Full;
+        }
+        if self.count(|vote| !matches!(vote, Vote::Silent)) >= majority { Verdict::Split } else { Verdict::Open }
+    }
+}

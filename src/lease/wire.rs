@@ -1,0 +1,208 @@
+//! What an agent and the script in Redis say to each other.
+
+use std::rc::Rc;
+
+use super::Micros;
+
+pub type Name = Rc<str>;
+
+/// The name of the lease that is leadership.
+pub const LEADER: &str = "leader";
+
+/// Starts the name of each lease that is a lock.
+pub const LOCK_PREFIX: &str = "l:";
+
+/// The most fields that a group's hash may hold before new claims are refused. A claim takes two.
+pub const CAPACITY: u64 = 400_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Lasts while its agent renews it.
+    Renewed,
+    /// Lasts for its length, whatever becomes of its agent.
+    Fixed,
+    /// Fixed, and granted once a period: it opens a tenth early without shifting the rhythm.
+    Paced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Held(Kind),
+    /// Another agent released this renewed lease. It is free at its expiry.
+    Revoked,
+    /// Released, and kept briefly for the longest waiter.
+    Reserved,
+}
+
+/// A lease as one server stores it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub state: State,
+    pub token: u64,
+    /// On that server's clock.
+    pub expires_at: Micros,
+    pub owner: u64,
+    /// The ticket of the longest waiter, or zero.
+    pub next: u64,
+    /// The `--id` of the agent that it was granted to.
+    pub holder: Name,
+    /// The `--id` that an operator has asked to take over, or empty.
+    pub nominee: Name,
+}
+
+/// One agent's try at a lease.
+#[derive(Clone, Debug)]
+pub struct Stake {
+    pub name: Name,
+    pub kind: Kind,
+    pub length: Micros,
+    /// Random per try, unless the caller gave an idempotency key.
+    pub owner: u64,
+    /// Always random per try. Only this gives the lease back.
+    pub attempt: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepMode {
+    /// Stores the agreed token in a grant that nobody has been told of.
+    Confirm,
+    /// Renews, or restores during a hold-back.
+    Hold,
+    /// As `Hold`, and also takes a free place on a quorum server that missed the grant.
+    Join,
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// `waits` asks to be told of the release. A nonzero `ticket` also asks to go next.
+    Acquire {
+        stake: Stake,
+        waits: bool,
+        ticket: u64,
+    },
+    Keep {
+        stake: Stake,
+        token: u64,
+        remaining: Micros,
+        mode: KeepMode,
+    },
+    /// Gives back what `attempt` got, or withdraws `ticket`. `quiet` wakes nobody.
+    Release {
+        name: Name,
+        attempt: u64,
+        ticket: u64,
+        quiet: bool,
+    },
+    /// `ours` says that this agent itself holds `token`, so a hold-back need not be waited out.
+    Extend {
+        name: Name,
+        token: u64,
+        length: Micros,
+        attempt: u64,
+        ours: bool,
+    },
+    Revoke {
+        name: Name,
+        token: u64,
+        ours: bool,
+    },
+    Peek {
+        name: Name,
+    },
+    Nominate {
+        name: Name,
+        nominee: Name,
+    },
+    /// Stores `text`, if there is one and `version` is higher, and reads what is stored.
+    Note {
+        name: Name,
+        version: u64,
+        text: Name,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Yours(Record),
+    Taken(Record),
+    /// Nobody holds it, or not under that token.
+    Gone,
+    /// This server cannot tell yet.
+    Unsure,
+    Full,
+    Done,
+    /// `text` is empty unless the agent lacks it.
+    Note {
+        version: u64,
+        text: Name,
+    },
+}
+
+/// What an agent knows of one server's past. The script checks it before it acts.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// The stretch of unbroken history that the agent last saw, or zero.
+    pub epoch: u64,
+    /// Epochs that must not go on: they have ended before, or their clock was stepped.
+    pub suspects: Vec<u64>,
+    /// The server's clock in its last reply. A hash that was last touched earlier was rolled back.
+    pub last_seen: Micros,
+    /// The longest lease in the group.
+    pub longest: Micros,
+    /// Above any token that the epoch can have issued unseen.
+    pub token_ceiling: u64,
+    /// How much of the hold-back the agent has timed.
+    pub waited: Micros,
+    /// The server's time as the agent's own clock bears it out. Only this can prove an expiry.
+    pub trusted_now: Micros,
+    /// The agent will have given up on this request by then.
+    pub not_after: Micros,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub memory: Memory,
+    /// The id of the next epoch, should one begin.
+    pub nonce: u64,
+    pub lease: Micros,
+    pub highest_token: u64,
+    /// More leases wait to be written back, so the hold-back must go on.
+    pub restoring: bool,
+    /// How many fields to search for expired ones.
+    pub sweep: u64,
+    pub capacity: u64,
+    pub ops: Vec<Op>,
+}
+
+impl Request {
+    pub fn renews(&self) -> bool {
+        self.ops.iter().any(|op| {
+            matches!(op, Op::Keep { stake, mode, .. } if stake.kind == Kind::Renewed && *mode != KeepMode::Confirm)
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reply {
+    pub now: Micros,
+    pub epoch: u64,
+    pub held_back: bool,
+    pub longest: Micros,
+    pub highest_token: u64,
+    pub leader: Option<Record>,
+    pub outcomes: Vec<Outcome>,
+}
+
+/// A published hint. Losing one costs time, never safety.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Freed {
+        name: Name,
+        token: u64,
+    },
+    Noted {
+        name: Name,
+    },
+    /// Something else in the group is worth a look.
+    Changed,
+}

@@ -1,0 +1,164 @@
+//! Puts the agent's parts together, and takes them down in order.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, select_all};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::config::file::{self, File};
+use crate::config::{Settings, host_name};
+use crate::election::{Election, Fitness};
+use crate::http::{self, Api, Listen, Port, Scope};
+use crate::jobs::Jobs;
+use crate::kubernetes::{self, OwnPod};
+use crate::locks::Locks;
+use crate::metrics::Metrics;
+use crate::status::Parts;
+use crate::store::{self, Leases};
+use crate::work::Work;
+
+const RELOAD_PERIOD: Duration = Duration::from_secs(2);
+/// How long an exiting agent waits for the API server to take its last Event.
+const LAST_EVENT: Duration = Duration::from_millis(500);
+
+type Vital = (&'static str, LocalBoxFuture<'static, ()>);
+
+/// Runs until a signal has been obeyed. An error is for the operator to read.
+pub async fn run(settings: Settings, options: store::Options, file: Option<File>) -> Result<(), String> {
+    let listen = |kind| signal(kind).map_err(|cause| format!("cannot handle signals: {cause}"));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    raise_descriptor_limit();
+    let (app_listeners, listen) = bind("--listen", settings.listen, Scope::Loopback)?;
+    let (metrics_listeners, metrics_listen) = bind("--metrics-listen", settings.metrics_listen, Scope::Everywhere)?;
+    let (group, id) = (options.group.clone(), options.holder.clone());
+    info!(election = group, id, listen, metrics_listen, version = env!("CARGO_PKG_VERSION"), "started");
+
+    let mut seed = [0; 8];
+    getrandom::getrandom(&mut seed).map_err(|cause| format!("cannot get random numbers: {cause}"))?;
+    let metrics = Metrics::new().map_err(|cause| cause.to_string())?;
+    let renewals = metrics.clone();
+    let (leases, driver) = Leases::new(options, u64::from_ne_bytes(seed), move |took| renewals.renewed(took));
+    let pod = kubernetes::Options {
+        pod: settings.pod(),
+        app_containers: settings.app_containers,
+        label: settings.leader_label,
+        election: group.clone(),
+    };
+    let pod = settings.watch_pod.then(|| OwnPod::connect(pod)).flatten().map(Rc::new);
+    let fitness = Rc::new(Fitness::new(settings.lease, settings.app_probe.is_some(), pod.is_some()));
+    let election =
+        Rc::new(Election::new(leases.clone(), fitness.clone(), &id, host_name(), settings.release_on_delete));
+    let work = Rc::new(Work::default());
+    let jobs = Rc::new(Jobs::new(election.clone(), work.clone()));
+    let locks = Rc::new(Locks::new(leases.clone(), work.clone()));
+    let api = Rc::new(Api { parts: Parts { group, election: election.clone(), locks, jobs: jobs.clone() }, metrics });
+
+    let mut vital: Vec<Vital> = vec![
+        ("the Redis driver", driver.boxed_local()),
+        ("the app's listener", http::serve(app_listeners, Port::App, api.clone()).boxed_local()),
+        ("the metrics listener", http::serve(metrics_listeners, Port::Metrics, api).boxed_local()),
+    ];
+    if let Some(probe) = settings.app_probe {
+        let election = election.clone();
+        vital.push(("the app probe", async move { probe.run(&election).await }.boxed_local()));
+    }
+    if let Some(pod) = pod.clone() {
+        let election = election.clone();
+        vital.push(("the pod watch", async move { pod.run(&election).await }.boxed_local()));
+    }
+    vital.extend(file.map(|file| ("the config reloader", reload(file, jobs).boxed_local())));
+
+    let (report, transitions) = mpsc::channel(16);
+    let events = pod.map(|pod| spawn_local(async move { pod.record_events(transitions).await }));
+    let lifetime = async {
+        // A full queue means a slow API server, which must not hold up the election.
+        election.campaign(move |transition| _ = report.try_send(transition)).await;
+        fitness.wait_for(|condition| !condition.outlives_signal()).await;
+        work.ended().await;
+        leases.flush().await;
+        if let Some(events) = events {
+            let _ = timeout(LAST_EVENT, events).await;
+        }
+        info!("stopped");
+    };
+    let signals = async {
+        signalled().await;
+        fitness.update("", |condition| condition.signalled = true);
+        tokio::task::yield_now().await;
+        info!(reason = "a signal", "shutting down");
+        signalled().await;
+    };
+    tokio::select! {
+        () = lifetime => Ok(()),
+        () = signals => Err("stopped at once by a second signal".into()),
+        name = first_to_end(vital) => Err(format!("{name} stopped unexpectedly")),
+    }
+}
+
+/// An agent that has lost a part must not stay Ready.
+async fn first_to_end(vital: Vec<Vital>) -> &'static str {
+    select_all(vital.into_iter().map(|(name, task)| spawn_local(task).map(move |_| name))).await.0
+}
+
+fn bind(flag: &str, listen: Listen, scope: Scope) -> Result<(Vec<tokio::net::TcpListener>, String), String> {
+    let bound = listen.bind(scope).and_then(|listeners| Ok((listeners[0].local_addr()?.to_string(), listeners)));
+    let (address, listeners) =
+        bound.map_err(|cause| format!("cannot listen on {listen}: {cause}; choose another with {flag}"))?;
+    Ok((listeners, address))
+}
+
+/// Each held lock has a connection, and the usual soft limit is 1,024.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If this fails, the listeners allow fewer connections.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// Reads the file anew rather than watching it: a ConfigMap changes by swapping a link above it.
+async fn reload(file: File, jobs: Rc<Jobs>) {
+    jobs.replace(file.jobs);
+    let (mut seen, mut applied) = (Ok(file.bytes.clone()), Ok(file.bytes));
+    loop {
+        sleep(if seen == applied { RELOAD_PERIOD } else { RELOAD_PERIOD / 10 }).await;
+        let current = file::read(&file.path);
+        // Contents count once they have been read twice, as an editor may be halfway through saving.
+        if std::mem::replace(&mut seen, current.clone()) != current || current == applied {
+            continue;
+        }
+        applied = current.clone();
+        match current.and_then(|bytes| file::parse(&file.path, bytes)) {
+            Ok(edited) => {
+                if edited.settings != file.settings {
+                    warn!("the config file's settings changed; all but jobs need a restart");
+                }
+                info!(jobs = edited.jobs.len(), "reloaded the config file");
+                jobs.refusal.take();
+                jobs.replace(edited.jobs);
+            }
+            Err(reason) => {
+                warn!(reason, "the config file's edit is refused; the old jobs stay");
+                jobs.refusal.replace(Some(reason));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_death_of_any_vital_task_is_reported() {
+        let vital: Vec<Vital> =
+            vec![("sound", std::future::pending().boxed_local()), ("dead", async { panic!() }.boxed_local())];
+        assert_eq!(tokio::task::LocalSet::new().run_until(first_to_end(vital)).await, "dead");
+    }
+}

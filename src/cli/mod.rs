@@ -1,0 +1,158 @@
+//! The commands.
+
+mod check;
+mod control;
+mod local;
+mod run;
+mod status;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::prelude::*;
+
+use crate::agent;
+use crate::config::{self, LogFormat, Settings};
+use local::LocalAgent;
+
+const USAGE_ERROR: u8 = 2;
+const SETTINGS_HELP: &str = "Each setting is also a variable (TENURE_APP_PROBE) and a key in the config file (app-probe).\n\
+                             A flag beats a variable, which beats the file.";
+
+/// Holds a Redis lease for a pod, so that scheduled work runs once
+#[derive(Parser)]
+#[command(name = "tenure", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the sidecar
+    #[command(after_help = SETTINGS_HELP)]
+    Agent(Settings),
+    /// Try the agent's settings against Redis, without joining the election
+    #[command(after_help = SETTINGS_HELP)]
+    Check(Settings),
+    /// Run a command on the leader only, under a lock, or once
+    Run(run::Options),
+    /// Show who leads, recent changes, Redis, locks and jobs
+    Status(status::Options),
+    /// Make this pod hand over
+    Resign(LocalAgent),
+    /// Make another pod the leader
+    Transfer {
+        /// The pod's name, or its agent's --id
+        pod: String,
+        #[command(flatten)]
+        agent: LocalAgent,
+    },
+    /// Copy this program to PATH, such as a volume shared with the app
+    Install { path: PathBuf },
+    #[command(hide = true)]
+    Guard,
+    #[command(hide = true)]
+    Launch(run::Launch),
+}
+
+pub fn main() -> ExitCode {
+    // A panic in any task ends the process, so that Kubernetes restarts it.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::abort();
+    }));
+    let parsed = Cli::command().try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (cli, matches) = match parsed {
+        Ok(parsed) => parsed,
+        Err(error) if error.use_stderr() => {
+            eprint!("{}", without_values(error));
+            return USAGE_ERROR.into();
+        }
+        Err(help) => help.exit(),
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default());
+    let result = runtime.map_err(|cause| Failure::from(cause.to_string())).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli.command, matches.subcommand().map_or(&matches, |(_, flags)| flags)));
+        // A hung DNS lookup must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|failure| {
+        eprintln!("tenure: {}", failure.message);
+        failure.code.into()
+    })
+}
+
+struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { code: 1, message }
+    }
+}
+
+async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Failure> {
+    let configured = || {
+        let resolved = config::resolve(flags).and_then(|(settings, file)| Ok((settings.store()?, settings, file)));
+        resolved.map_err(|message| Failure { code: USAGE_ERROR, message })
+    };
+    match command {
+        Command::Agent(_) => {
+            let (options, settings, file) = configured()?;
+            start_logging(&settings);
+            agent::run(settings, options, file).await?;
+        }
+        Command::Check(_) => {
+            let (options, _, file) = configured()?;
+            check::run(&options, &file.map(|file| file.jobs).unwrap_or_default()).await?;
+        }
+        Command::Run(options) => return run::run(options).await,
+        Command::Status(options) => status::run(options).await?,
+        Command::Resign(agent) => control::resign(&agent).await?,
+        Command::Transfer { pod, agent } => control::transfer(&agent, &pod).await?,
+        Command::Install { path } => {
+            let copied = std::env::current_exe().and_then(|program| std::fs::copy(program, &path));
+            copied.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
+        }
+        Command::Guard => run::guard().await.map_err(|cause| cause.to_string())?,
+        Command::Launch(launch) => return Err(launch.exec()),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(settings: &Settings) {
+    // Libraries may log a request with its credentials.
+    let only_ours = tracing_subscriber::filter::Targets::new().with_target("tenure", settings.log_level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match settings.log_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(only_ours).init();
+}
+
+/// A URL with a password may have landed on the wrong flag, or on none.
+fn without_values(mut error: clap::Error) -> clap::Error {
+    use clap::error::{ContextKind, ContextValue};
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        if let Some(ContextValue::String(text)) = error.get(kind)
+            && text.contains(['@', '?'])
+        {
+            error.remove(ContextKind::Suggested);
+            error.insert(kind, ContextValue::String("(hidden)".into()));
+        }
+    }
+    error
+}
+
+/// Unlike `println!`, does not panic when the reader has gone.
+fn print(text: &str) -> Result<(), String> {
+    writeln!(std::io::stdout(), "{text}").map_err(|cause| format!("cannot write: {cause}"))
+}

@@ -1,0 +1,64 @@
+//! A lease that the agent holds for this process, read from its open response.
+
+use std::os::fd::OwnedFd;
+
+use http_body_util::BodyExt;
+use hyper::Response;
+use hyper::body::Incoming;
+use serde::Deserialize;
+
+use crate::clock;
+use crate::lease::{Micros, Moment};
+
+#[derive(Deserialize)]
+struct Renewal {
+    token: u64,
+    expires_in_ms: u64,
+    until_ms: u64,
+}
+
+pub struct Holding {
+    pub token: u64,
+    pub deadline: Moment,
+    /// The most time that any renewal has given.
+    longest: Micros,
+    /// The agent keeps the lease for as long as any copy of this is open.
+    pub connection: OwnedFd,
+    body: Incoming,
+    unread: Vec<u8>,
+    sent: Moment,
+}
+
+impl Holding {
+    /// `sent` is a moment before the request left. None if the lease is not held after all.
+    pub async fn begin(response: Response<Incoming>, connection: OwnedFd, sent: Moment) -> Option<Self> {
+        let body = response.into_body();
+        let mut holding = Self { token: 0, deadline: sent, longest: 0, connection, body, unread: Vec::new(), sent };
+        (holding.renewed().await && clock::now() < holding.stop_at()).then_some(holding)
+    }
+
+    /// When to ask the command to stop, so that it has a moment to do so before the deadline.
+    pub fn stop_at(&self) -> Moment {
+        Moment(self.deadline.0.saturating_sub(self.longest / 5))
+    }
+
+    /// Waits for the next line. False if it is a loss, or the stream has ended.
+    pub async fn renewed(&mut self) -> bool {
+        let end = loop {
+            if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
+                break end;
+            }
+            match self.body.frame().await {
+                Some(Ok(frame)) => self.unread.extend(frame.data_ref().into_iter().flatten()),
+                _ => return false,
+            }
+        };
+        let line: Vec<_> = self.unread.drain(..=end).collect();
+        let Ok(renewal) = serde_json::from_slice::<Renewal>(&line) else { return false };
+        // The first bound holds however late the line is read; the second, however clocks drift.
+        self.deadline = (self.sent + renewal.until_ms * 1_000).min(clock::now() + renewal.expires_in_ms * 1_000);
+        self.longest = self.longest.max(renewal.expires_in_ms * 1_000);
+        self.token = renewal.token;
+        true
+    }
+}

@@ -1,0 +1,114 @@
+//! `tenure status`.
+
+use std::time::Duration;
+
+use hyper::{Method, StatusCode};
+use jiff::Timestamp;
+
+use super::local::{LocalAgent, complaint};
+use super::print;
+use crate::election::Reason;
+use crate::jobs::JobStatus;
+use crate::schedule::between;
+use crate::status::Status;
+use crate::{clock, text};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const WATCH_PERIOD: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print what /status answers
+    #[arg(long)]
+    json: bool,
+    /// Print again at each change
+    #[arg(long)]
+    watch: bool,
+    #[command(flatten)]
+    agent: LocalAgent,
+}
+
+pub async fn run(options: Options) -> Result<(), String> {
+    let mut shown = None;
+    loop {
+        let body = match options.agent.ask(Method::GET, "/status", &[], PATIENCE).await? {
+            (StatusCode::OK, body) => body,
+            (status, body) => return Err(complaint(status, &body)),
+        };
+        let status: Status =
+            serde_json::from_value(body.clone()).map_err(|cause| format!("that is not an agent's status: {cause}"))?;
+        // Without ages, the text changes only when something has happened.
+        let state = Some(describe(&status, None));
+        if state != shown {
+            let gap = if shown.is_some() { "\n" } else { "" };
+            print(&if options.json {
+                body.to_string()
+            } else {
+                format!("{gap}{}", describe(&status, Some(clock::wall())))
+            })?;
+        }
+        if !options.watch {
+            return Ok(());
+        }
+        shown = state;
+        tokio::time::sleep(WATCH_PERIOD).await;
+    }
+}
+
+fn describe(status: &Status, now: Option<Timestamp>) -> String {
+    let age = |millis: u64| {
+        now.map_or(String::new(), |_| format!(" for {}", text::show(Duration::from_secs(millis / 1_000))))
+    };
+    let since =
+        status.leader_since.zip(now).map_or(String::new(), |(since, now)| age(between(since, now).as_millis() as u64));
+    let leader = status.leadership.name.as_ref().map_or("none known".into(), |name| format!("{name}{since}"));
+    let role = match status.leadership.reason {
+        None => "leads",
+        Some(Reason::Follower) => "follows",
+        Some(Reason::ShuttingDown) => "is shutting down",
+        Some(Reason::AppDown) if status.app.alive => "waits for its app to prove stable",
+        Some(Reason::AppDown) => "does not stand: its app is down",
+        Some(Reason::Resigned) => "has resigned",
+        Some(Reason::RedisUnreachable) => "cannot reach Redis",
+        Some(Reason::HoldBack) => "waits out a hold-back",
+        Some(Reason::Electing) => "stands for election",
+    };
+    let mut lines = vec![
+        format!("Election  {}", status.election),
+        format!("Leader    {leader}"),
+        format!("This pod  {} {role}", status.id),
+    ];
+    for server in &status.redis.servers {
+        let state = match &server.error {
+            Some(error) => error,
+            None if !server.up => "connecting",
+            None if status.redis.hold_back => "up, holding back",
+            None => "up",
+        };
+        lines.push(format!("Redis     {}: {state}", server.url));
+    }
+    lines.push(format!("Changes   {} planned, {} unplanned", status.changes.planned, status.changes.unplanned));
+    lines.extend(status.changes.terms.iter().map(|term| {
+        let end = term.ended.map_or(String::new(), |ending| {
+            format!(", until {} ({})", ending.describe(), if ending.is_planned() { "planned" } else { "unplanned" })
+        });
+        format!("  {:.0}  {}{end}", term.began, term.leader)
+    }));
+    lines.push(format!("Locks     {} held here", status.locks.count));
+    lines.extend(
+        status.locks.oldest.iter().map(|lock| format!("  {}{}, token {}", lock.name, age(lock.held_ms), lock.token)),
+    );
+    lines.push(format!("Jobs      {}", status.jobs.len()));
+    lines.extend(status.jobs.iter().map(describe_job));
+    lines.extend(status.config_error.iter().map(|error| format!("Config    the last edit was refused: {error}")));
+    lines.join("\n")
+}
+
+fn describe_job(job: &JobStatus) -> String {
+    let time = |time: Option<Timestamp>| time.map_or("never".into(), |time| format!("{time:.0}"));
+    let last = job
+        .last_run
+        .as_ref()
+        .map_or("not run yet".into(), |run| format!("{} on {}", run.outcome.as_str().replace('_', " "), run.pod));
+    format!("  {}: {last}; last success {}; next {}", job.name, time(job.last_success), time(job.next_run))
+}

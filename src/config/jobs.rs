@@ -1,0 +1,110 @@
+//! Jobs as the config file writes them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::{HeaderMap, Method};
+use serde::Deserialize;
+
+use crate::client::Endpoint;
+use crate::jobs::Job;
+use crate::schedule::{Cron, Schedule};
+use crate::text;
+
+const MOST_JOBS: usize = 100;
+const MOST_RETRIES: u32 = 100;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+const DEFAULT_STARTING_DEADLINE: Duration = Duration::from_secs(3600);
+const SHORTEST: Duration = Duration::from_millis(100);
+const SET_BY_THE_AGENT: [&str; 4] = ["idempotency-key", "tenure-token", "content-length", "transfer-encoding"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct JobEntry {
+    name: String,
+    cron: Option<String>,
+    #[serde(alias = "time-zone", alias = "time_zone", alias = "timezone")]
+    time_zone: Option<String>,
+    every: Option<String>,
+    url: String,
+    method: Option<String>,
+    headers: Option<BTreeMap<String, String>>,
+    body: Option<String>,
+    timeout: Option<String>,
+    retries: Option<u32>,
+    #[serde(alias = "leader-only", alias = "leader_only")]
+    leader_only: Option<bool>,
+    #[serde(alias = "starting-deadline", alias = "starting_deadline")]
+    starting_deadline: Option<String>,
+}
+
+pub fn check(entries: Vec<JobEntry>) -> Result<Vec<Job>, String> {
+    if entries.len() > MOST_JOBS {
+        return Err(format!("there can be at most {MOST_JOBS} jobs"));
+    }
+    let mut names = BTreeSet::new();
+    let jobs = entries.into_iter().map(|entry| {
+        let name = entry.name.clone();
+        let job = entry.check().map_err(|why| format!("job {name:?}: {why}"))?;
+        if names.insert(job.name.clone()) { Ok(job) } else { Err(format!("two jobs are named {name:?}")) }
+    });
+    jobs.collect()
+}
+
+impl JobEntry {
+    fn check(self) -> Result<Job, String> {
+        let duration = |key: &str, text: &Option<String>| {
+            text.as_deref()
+                .map(|text| text::duration_from(text, SHORTEST).map_err(|why| format!("{key} {why}")))
+                .transpose()
+        };
+        let schedule = match (&self.cron, duration("every", &self.every)?) {
+            (Some(cron), None) => Schedule::Cron(Box::new(Cron::parse(cron, self.time_zone.as_deref())?)),
+            (None, Some(_)) if self.time_zone.is_some() => return Err("timeZone goes with cron, not with every".into()),
+            (None, Some(period)) => Schedule::Every(period),
+            _ => return Err("give either cron or every".into()),
+        };
+        let method = self.method.as_deref().unwrap_or("POST").trim().to_ascii_uppercase();
+        let known = [Method::POST, Method::PUT, Method::PATCH, Method::GET, Method::DELETE];
+        let body = self.body.unwrap_or_default();
+        let retries = self.retries.unwrap_or(0);
+        if retries > MOST_RETRIES {
+            return Err(format!("retries must be at most {MOST_RETRIES}"));
+        }
+        Ok(Job {
+            name: text::name(self.name.trim()).map_err(|why| format!("name {why}"))?,
+            schedule,
+            url: Endpoint::parse(&self.url).map_err(|why| format!("url {why}"))?,
+            method: known
+                .into_iter()
+                .find(|known| known == method.as_str())
+                .ok_or("method must be POST, PUT, PATCH, GET or DELETE")?,
+            headers: headers(self.headers.unwrap_or_default(), &body)?,
+            body: body.into(),
+            timeout: duration("timeout", &self.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
+            retries,
+            leader_only: self.leader_only.unwrap_or(false),
+            starting_deadline: duration("startingDeadline", &self.starting_deadline)?
+                .unwrap_or(DEFAULT_STARTING_DEADLINE),
+        })
+    }
+}
+
+fn headers(given: BTreeMap<String, String>, body: &str) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in given {
+        let name = HeaderName::try_from(name).map_err(|_| "a header's name has a character that HTTP forbids")?;
+        if SET_BY_THE_AGENT.contains(&name.as_str()) {
+            return Err(format!("the header {name} is set by the agent; remove it"));
+        }
+        let mut value =
+            HeaderValue::try_from(value.trim()).map_err(|_| format!("the header {name} must be one line of text"))?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    if serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok() {
+        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    }
+    Ok(headers)
+}

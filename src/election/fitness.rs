@@ -1,0 +1,127 @@
+//! Whether this pod should lead or run jobs, from all that is known of its app.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use crate::clock;
+use crate::lease::Moment;
+
+/// An app that has run this long has its earlier crashes forgiven.
+const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
+const LONGEST_PROBATION: Duration = Duration::from_secs(60);
+
+/// The app's containers, as Kubernetes reports them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Containers {
+    /// There is no API server to ask. That never stands in the election's way.
+    #[default]
+    Unknown,
+    Starting,
+    Running,
+    Crashed,
+    Finished,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Condition {
+    /// None without `--app-probe`.
+    pub probe: Option<bool>,
+    pub containers: Containers,
+    /// The agent is an ordinary container, so it gets SIGTERM while the app still runs.
+    pub plain_sidecar: bool,
+    pub deleting: bool,
+    pub signalled: bool,
+    /// An app that came back from a crash must stay up until then.
+    pub on_probation_until: Moment,
+    crashes: u32,
+    alive_since: Moment,
+}
+
+impl Condition {
+    pub fn is_alive(&self) -> bool {
+        self.probe != Some(false) && matches!(self.containers, Containers::Unknown | Containers::Running)
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.is_alive() && clock::now() >= self.on_probation_until
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.deleting || self.signalled
+    }
+
+    /// Whether the pod may take on new work.
+    pub fn is_fit(&self) -> bool {
+        self.is_sound() && !self.is_leaving()
+    }
+
+    /// Whether the app is known to be still at work after the agent's SIGTERM.
+    pub fn outlives_signal(&self) -> bool {
+        self.is_alive() && (self.probe == Some(true) || (self.plain_sidecar && self.containers == Containers::Running))
+    }
+}
+
+pub struct Fitness {
+    condition: watch::Sender<Condition>,
+    lease: Duration,
+}
+
+impl Fitness {
+    pub fn new(lease: Duration, probed: bool, watched: bool) -> Self {
+        let containers = if watched { Containers::Starting } else { Containers::Unknown };
+        let condition = Condition { probe: probed.then_some(false), containers, ..Condition::default() };
+        Self { condition: watch::Sender::new(condition), lease }
+    }
+
+    pub fn get(&self) -> Condition {
+        *self.condition.borrow()
+    }
+
+    /// `reason` goes to the log if the app thereby comes up or goes down.
+    pub fn update(&self, reason: &str, change: impl FnOnce(&mut Condition)) {
+        self.condition.send_if_modified(|condition| {
+            let (before, now) = (*condition, clock::now());
+            change(condition);
+            match (before.is_alive(), condition.is_alive()) {
+                (true, false) => {
+                    warn!(reason, "the app is down");
+                    // One that was never seen to run has not crashed.
+                    let crashed = before.probe.is_some() || before.containers == Containers::Running;
+                    let forgiven = now > before.alive_since + FORGIVEN_AFTER;
+                    condition.crashes = if forgiven { 0 } else { before.crashes } + u32::from(crashed);
+                }
+                (false, true) => {
+                    info!(reason, "the app is up");
+                    condition.alive_since = now;
+                    condition.on_probation_until = now + probation(self.lease, condition.crashes);
+                }
+                _ => {}
+            }
+            before != *condition
+        });
+    }
+
+    /// Waits for the next change, or for a probation to end.
+    pub async fn changed(&self) {
+        let until = self.get().on_probation_until;
+        let until = if until > clock::now() { until } else { Moment::NEVER };
+        let mut changes = self.condition.subscribe();
+        tokio::select! {
+            _ = changes.changed() => {}
+            () = clock::sleep_until(until) => {}
+        }
+    }
+
+    pub async fn wait_for(&self, reached: impl Fn(&Condition) -> bool) {
+        while !reached(&self.get()) {
+            self.changed().await;
+        }
+    }
+}
+
+/// One lease after a first crash, and twice as long after each further one.
+fn probation(lease: Duration, crashes: u32) -> Duration {
+    crashes.checked_sub(1).map_or(Duration::ZERO, |doublings| (lease * (1 << doublings.min(10))).min(LONGEST_PROBATION))
+}

@@ -1,0 +1,191 @@
+//! Leadership: who leads now, and an operator's ways to change that.
+
+mod campaign;
+mod fitness;
+mod terms;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+pub use campaign::Transition;
+pub use fitness::{Containers, Fitness};
+pub use terms::{Ending, Term, Terms};
+
+use crate::clock;
+use crate::lease::wire::{LEADER, Name};
+use crate::lease::{Answer, Grant, Moment, Question};
+use crate::store::{Leases, Standing};
+use crate::work::{Work, Working};
+
+/// Why the answer is no.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    ShuttingDown,
+    AppDown,
+    Resigned,
+    RedisUnreachable,
+    Follower,
+    HoldBack,
+    Electing,
+}
+
+/// The answer to `GET /leader`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leadership {
+    pub is_leader: bool,
+    pub name: Option<Name>,
+    pub token: Option<u64>,
+    pub expires_in_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransferError {
+    #[error("nobody leads now, so there is nothing to transfer")]
+    NoLeader,
+    #[error("{0} did not take over: no agent of that name is in the group, or its app is not healthy")]
+    NotTaken(String),
+    #[error("Redis cannot be reached")]
+    Unreachable,
+}
+
+pub struct Election {
+    pub leases: Leases,
+    pub fitness: Rc<Fitness>,
+    pub id: Name,
+    /// Clients compare the leader's name with this too.
+    host_name: String,
+    release_on_delete: bool,
+    /// The lease, for as long as the answer may be yes.
+    term: RefCell<Option<watch::Receiver<Standing>>>,
+    /// Callers that must stop before the lease is released.
+    dependants: Work,
+    resigned_until: Cell<Moment>,
+    /// Renewals that came with less than half of the lease left.
+    pub late_renewals: Cell<u64>,
+}
+
+impl Election {
+    pub fn new(leases: Leases, fitness: Rc<Fitness>, id: &str, host_name: String, release_on_delete: bool) -> Self {
+        leases.watch_note(LEADER);
+        Self {
+            leases,
+            fitness,
+            id: id.into(),
+            host_name,
+            release_on_delete,
+            term: RefCell::default(),
+            dependants: Work::default(),
+            resigned_until: Cell::default(),
+            late_renewals: Cell::new(0),
+        }
+    }
+
+    /// The lease, if this agent holds it at this very moment.
+    pub fn grant(&self) -> Option<Grant> {
+        self.term.borrow().as_ref()?.borrow().grant()
+    }
+
+    pub fn leadership(&self) -> Leadership {
+        if let Some(grant) = self.grant() {
+            let expires_in_ms = Some(grant.deadline.since(clock::now()) / 1_000);
+            return Leadership {
+                is_leader: true,
+                name: Some(self.id.clone()),
+                token: Some(grant.token),
+                expires_in_ms,
+                reason: None,
+            };
+        }
+        let (outlook, condition) = (self.leases.outlook(), self.fitness.get());
+        let reason = match () {
+            () if condition.is_leaving() => Reason::ShuttingDown,
+            () if !condition.is_sound() => Reason::AppDown,
+            () if self.has_resigned() => Reason::Resigned,
+            () if !outlook.reachable => Reason::RedisUnreachable,
+            () if outlook.leader.is_some() => Reason::Follower,
+            () if outlook.held_back => Reason::HoldBack,
+            () => Reason::Electing,
+        };
+        // A twin's lease, or this agent's lapsed one, must not read as "you lead".
+        let name = outlook
+            .leader
+            .map(|leader| leader.record.holder)
+            .filter(|name| *name != self.id && **name != self.host_name);
+        Leadership { is_leader: false, name, token: None, expires_in_ms: None, reason: Some(reason) }
+    }
+
+    pub fn terms(&self) -> Terms {
+        self.leases.note(LEADER).unwrap_or_default()
+    }
+
+    /// Waits until `reached` holds of the election.
+    pub async fn wait_for(&self, reached: impl Fn(&Self) -> bool) {
+        let mut changes = self.leases.changes();
+        while !reached(self) {
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = self.fitness.changed() => {}
+            }
+        }
+    }
+
+    /// Waits to lead. The lease is then not released early while the [`Working`] lives.
+    pub async fn depend(&self) -> (watch::Receiver<Standing>, Working) {
+        loop {
+            self.wait_for(|election| election.grant().is_some()).await;
+            if let Some(term) = self.term.borrow().clone() {
+                return (term, self.dependants.begin());
+            }
+        }
+    }
+
+    /// Steps down, and lets others go first for a lease. Returns whether this agent was leading.
+    pub fn resign(&self) -> bool {
+        let led = self.grant().is_some();
+        if led {
+            self.stand_aside();
+            self.term.take();
+            self.leases.announce();
+        }
+        led
+    }
+
+    fn stand_aside(&self) {
+        self.resigned_until.set(clock::now() + self.leases.timing().lease);
+    }
+
+    fn has_resigned(&self) -> bool {
+        clock::now() < self.resigned_until.get()
+    }
+
+    /// Makes the agent with the id `successor` the leader. The leader steps down only once that
+    /// agent has said that it is ready, so a failure changes nothing.
+    pub async fn transfer(&self, successor: &str) -> Result<(), TransferError> {
+        let leads = |election: &Self| {
+            election.leases.outlook().leader.is_some_and(|leader| *leader.record.holder == *successor)
+        };
+        let lease = Duration::from_micros(self.leases.timing().lease);
+        let nominate = async |nominee: &str| {
+            let question = Question::Nominate { name: LEADER.into(), nominee: nominee.into() };
+            tokio::time::timeout(lease, self.leases.put(question)).await.map_err(|_| TransferError::Unreachable)
+        };
+        if leads(self) && self.leases.outlook().reachable {
+            return Ok(());
+        }
+        if nominate(successor).await? != Answer::Done {
+            return Err(TransferError::NoLeader);
+        }
+        if tokio::time::timeout(2 * lease, self.wait_for(leads)).await.is_ok() {
+            return Ok(());
+        }
+        nominate("").await?;
+        Err(TransferError::NotTaken(successor.into()))
+    }
+}

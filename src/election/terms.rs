@@ -1,0 +1,75 @@
+//! The group's record of who led, and why each term ended. It is a note, so it outlives the pods.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+const TERMS_KEPT: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Shutdown,
+    Resigned,
+    Transferred,
+    AppFinished,
+    AppNotStarted,
+    AppDied,
+    /// The leader lived on, but could not renew in time.
+    RenewalFailed,
+    /// The lease ran out with no word from its holder.
+    #[serde(other)]
+    Expired,
+}
+
+impl Ending {
+    pub fn is_planned(self) -> bool {
+        !matches!(self, Self::AppDied | Self::RenewalFailed | Self::Expired)
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Shutdown => "the pod shut down",
+            Self::Resigned => "it resigned",
+            Self::Transferred => "leadership was transferred",
+            Self::AppFinished => "the app finished",
+            Self::AppNotStarted => "the app had not started",
+            Self::AppDied => "the app died",
+            Self::RenewalFailed => "the lease was not renewed in time",
+            Self::Expired => "the lease expired",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Term {
+    pub leader: String,
+    pub token: u64,
+    pub began: Timestamp,
+    pub ended: Option<Ending>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Terms {
+    pub planned: u64,
+    pub unplanned: u64,
+    /// Newest first.
+    pub terms: Vec<Term>,
+}
+
+impl Terms {
+    /// A new leader counts the change, since the last one may not have lived to.
+    pub fn begin(&mut self, term: Term) {
+        if let Some(last) = self.terms.first_mut() {
+            let planned = last.ended.get_or_insert(Ending::Expired).is_planned();
+            *(if planned { &mut self.planned } else { &mut self.unplanned }) += 1;
+        }
+        self.terms.insert(0, term);
+        self.terms.truncate(TERMS_KEPT);
+    }
+
+    pub fn end(&mut self, ending: Ending) {
+        if let Some(term) = self.terms.first_mut() {
+            term.ended = Some(ending);
+        }
+    }
+}

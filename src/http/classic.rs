@@ -1,0 +1,35 @@
+//! `/` and `/sse`, as clients of the classic elector sidecars expect them.
+
+use std::rc::Rc;
+
+use futures_util::stream::unfold;
+use hyper::StatusCode;
+use serde::Serialize;
+
+use super::reply::{self, Response};
+use crate::clock;
+use crate::election::Election;
+use crate::lease::wire::Name;
+
+#[derive(Serialize)]
+struct Classic {
+    name: Name,
+    last_update: String,
+}
+
+fn classic(election: &Election) -> Classic {
+    Classic { name: election.leadership().name.unwrap_or_default(), last_update: format!("{:.0}", clock::wall()) }
+}
+
+pub fn answer(election: &Election) -> Response {
+    reply::json(StatusCode::OK, &classic(election))
+}
+
+pub fn stream(election: &Rc<Election>) -> Response {
+    let frames = unfold((election.clone(), None), |(election, sent)| async move {
+        election.wait_for(|election| Some(election.leadership().name.unwrap_or_default()) != sent).await;
+        let state = classic(&election);
+        Some((reply::event(&state), (election, Some(state.name))))
+    });
+    reply::stream("text/event-stream", frames)
+}

@@ -1,0 +1,76 @@
+//! Responses that stay open for as long as a lease is held: a line at each renewal, and one at a loss.
+
+use std::rc::Rc;
+
+use futures_util::stream::unfold;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::params::Params;
+use super::reply::{self, Reply, Response};
+use crate::clock;
+use crate::election::Election;
+use crate::lease::{Grant, Loss, Moment};
+use crate::locks::OpenLock;
+use crate::store::Standing;
+
+const CONTENT_TYPE: &str = "application/x-ndjson";
+
+/// `until_ms` counts from the request's arrival, so a line that is read late still tells the truth.
+fn held(grant: Grant, arrival: Moment) -> String {
+    let (expires_in_ms, until_ms) = (grant.deadline.since(clock::now()) / 1_000, grant.deadline.since(arrival) / 1_000);
+    format!("{}\n", json!({"token": grant.token, "expires_in_ms": expires_in_ms, "until_ms": until_ms}))
+}
+
+fn lost(reason: &str) -> String {
+    format!("{}\n", json!({"lost": true, "reason": reason}))
+}
+
+pub fn lock(lock: OpenLock, token: u64, arrival: Moment) -> Response {
+    let frames = unfold((Some(lock), true), move |(lock, first)| async move {
+        let mut lock = lock?;
+        let standing = if first { lock.lease.standing() } else { lock.lease.changed().await };
+        Some(match (standing.grant(), standing) {
+            (Some(grant), _) => (held(grant, arrival), (Some(lock), false)),
+            (None, Standing::Lost(Loss::Released)) => (lost("released"), (None, false)),
+            (None, Standing::Lost(Loss::Taken)) => (lost("taken"), (None, false)),
+            (None, _) => (lost("expired"), (None, false)),
+        })
+    });
+    reply::with_token(reply::stream(CONTENT_TYPE, frames), token)
+}
+
+/// Answers once this pod leads. When it steps down, it says so and keeps the lease until the caller
+/// closes the connection or the last deadline passes.
+pub async fn leadership(election: &Rc<Election>, params: Params) -> Reply {
+    let arrival = clock::now();
+    params.finish()?;
+    let (mut term, working) = election.depend().await;
+    term.mark_changed();
+    let token = election.grant().map_or(0, |grant| grant.token);
+    let frames =
+        unfold((election.clone(), term, working, None), move |(election, mut term, working, stop_by)| async move {
+            if let Some(deadline) = stop_by {
+                clock::sleep_until(deadline).await;
+                return None;
+            }
+            let (line, stop_by) = match renewal(&election, &mut term, token).await {
+                Some(grant) => (held(grant, arrival), None),
+                None => match term.borrow().grant() {
+                    Some(grant) => (lost("released"), Some(grant.deadline)),
+                    None => (lost("expired"), Some(Moment::default())),
+                },
+            };
+            Some((line, (election, term, working, stop_by)))
+        });
+    Ok(reply::with_token(reply::stream(CONTENT_TYPE, frames), token))
+}
+
+async fn renewal(election: &Election, term: &mut watch::Receiver<Standing>, token: u64) -> Option<Grant> {
+    let current = |election: &Election| election.grant().filter(|grant| grant.token == token);
+    tokio::select! {
+        _ = term.changed() => {}
+        () = election.wait_for(|election| current(election).is_none()) => {}
+    }
+    current(election)
+}

@@ -1,0 +1,83 @@
+//! `/leader`, and the requests that move leadership.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::stream::unfold;
+use hyper::{HeaderMap, StatusCode, header};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::params::Params;
+use super::reply::{self, Problem, Reply, Response};
+use crate::election::{Election, TransferError};
+use crate::text;
+
+/// Keeps proxies from closing a quiet stream.
+const KEEP_ALIVE: Duration = Duration::from_secs(25);
+
+pub fn answer(election: &Election) -> Response {
+    let leadership = election.leadership();
+    match leadership.token {
+        Some(token) => reply::with_token(reply::json(StatusCode::OK, &leadership), token),
+        None => reply::json(StatusCode::SERVICE_UNAVAILABLE, &leadership),
+    }
+}
+
+pub fn wants_stream(headers: &HeaderMap) -> bool {
+    headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok())
+        .is_some_and(|accept| accept.contains("text/event-stream"))
+}
+
+pub async fn get(election: &Rc<Election>, mut params: Params, headers: &HeaderMap) -> Reply {
+    let wait = params.wait()?;
+    params.finish()?;
+    if wants_stream(headers) {
+        return Ok(stream(election.clone()));
+    }
+    if let Some(wait) = wait {
+        let _ = timeout(wait, election.wait_for(|election| election.grant().is_some())).await;
+    }
+    Ok(answer(election))
+}
+
+fn stream(election: Rc<Election>) -> Response {
+    let state = |election: &Election| {
+        let leadership = election.leadership();
+        Some((leadership.name, leadership.token, leadership.reason))
+    };
+    let frames = unfold((election, None), move |(election, sent)| async move {
+        if timeout(KEEP_ALIVE, election.wait_for(|election| state(election) != sent)).await.is_err() {
+            return Some((":\n\n".into(), (election, sent)));
+        }
+        let sent = state(&election);
+        Some((reply::event(&election.leadership()), (election, sent)))
+    });
+    reply::stream("text/event-stream", frames)
+}
+
+pub fn resign(election: &Election, params: Params) -> Reply {
+    params.finish()?;
+    if election.resign() {
+        return Ok(reply::json(StatusCode::OK, &election.leadership()));
+    }
+    Ok(reply::json(
+        StatusCode::CONFLICT,
+        &json!({"error": "this pod does not lead", "holder": election.leadership().name}),
+    ))
+}
+
+pub async fn transfer(election: &Rc<Election>, mut params: Params) -> Reply {
+    let to =
+        params.parsed("to", text::name)?.ok_or_else(|| Problem::bad("to is required: the name of the next leader"))?;
+    params.finish()?;
+    // It runs to its end even if the caller leaves, so that a failed nomination is withdrawn.
+    let (running, successor) = (election.clone(), to.clone());
+    match tokio::task::spawn_local(async move { running.transfer(&successor).await }).await {
+        Ok(Ok(())) => Ok(reply::json(StatusCode::OK, &json!({"name": to}))),
+        Ok(Err(TransferError::Unreachable)) | Err(_) => Err(Problem::cannot_tell(election)),
+        Ok(Err(error)) => Err(Problem::new(StatusCode::CONFLICT, error.to_string())),
+    }
+}

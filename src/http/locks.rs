@@ -1,0 +1,99 @@
+//! `/locks/{name}`.
+
+use std::time::Duration;
+
+use hyper::StatusCode;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::hold;
+use super::params::Params;
+use super::reply::{self, Problem, Reply, Response};
+use crate::election::Election;
+use crate::lease::{Answer, Grant};
+use crate::locks::Refusal;
+use crate::status::Parts;
+use crate::{clock, text};
+
+const SHORTEST_TTL: Duration = Duration::from_millis(100);
+
+pub async fn answer(parts: &Parts, method: &str, name: &str, mut params: Params) -> Reply {
+    let (locks, election) = (&parts.locks, &parts.election);
+    let patience = params.timeout(Duration::from_micros(2 * election.leases.timing().lease))?;
+    let answer = match method {
+        "POST" => return take(parts, name, params, patience).await,
+        "PUT" => {
+            let (token, ttl) = (params.token()?, ttl(&mut params)?);
+            params.finish()?;
+            timeout(patience, locks.extend(name, token, ttl)).await
+        }
+        "DELETE" => {
+            let token = params.token()?;
+            params.finish()?;
+            timeout(patience, locks.release(name, token)).await
+        }
+        _ => {
+            params.finish()?;
+            timeout(patience, locks.holder(name)).await
+        }
+    };
+    match (answer.map_err(|_| Problem::cannot_tell(election))?, method) {
+        (Answer::Extended(grant), _) => Ok(granted(grant)),
+        (Answer::Done, _) => Ok(reply::no_content()),
+        (Answer::Held { record, left }, "GET") => Ok(reply::json(
+            StatusCode::OK,
+            &json!({"holder": record.holder, "token": record.token, "expires_in_ms": left / 1_000}),
+        )),
+        (Answer::Held { .. }, _) => {
+            Err(Problem::bad("a lock taken with hold=true is renewed by its agent, and takes no ttl"))
+        }
+        (Answer::Gone, "GET") => {
+            Ok(reply::json(StatusCode::OK, &json!({"holder": null, "token": null, "expires_in_ms": null})))
+        }
+        (Answer::Gone, _) => Err(Problem::new(StatusCode::CONFLICT, "that token does not hold the lock")),
+    }
+}
+
+fn ttl(params: &mut Params) -> Result<Option<Duration>, Problem> {
+    params.parsed("ttl", |text| text::duration_from(text, SHORTEST_TTL))
+}
+
+async fn take(parts: &Parts, name: &str, mut params: Params, patience: Duration) -> Reply {
+    let arrival = clock::now();
+    let (ttl, wait) = (ttl(&mut params)?, params.wait()?.unwrap_or_default());
+    let hold =
+        params.parsed("hold", |text| text.to_ascii_lowercase().parse().map_err(|_| "must be true or false".into()))?;
+    params.finish()?;
+    if ttl.is_some() == hold.unwrap_or(false) {
+        return Err(Problem::bad("give either ttl, such as ttl=30s, or hold=true"));
+    }
+    match parts.locks.take(name, ttl, wait, patience).await {
+        Ok((lease, grant)) if ttl.is_some() => {
+            lease.leave();
+            Ok(granted(grant))
+        }
+        Ok((lease, grant)) => Ok(hold::lock(parts.locks.keep_open(lease), grant.token, arrival)),
+        Err(refusal) => refused(&parts.election, refusal, json!({})),
+    }
+}
+
+fn granted(grant: Grant) -> Response {
+    let body = json!({"token": grant.token, "expires_in_ms": grant.deadline.since(clock::now()) / 1_000});
+    reply::with_token(reply::json(StatusCode::OK, &body), grant.token)
+}
+
+/// A 409 adds the holder to `body`.
+pub fn refused(election: &Election, refusal: Refusal, mut body: serde_json::Value) -> Reply {
+    match refusal {
+        Refusal::Taken(record) => {
+            body["error"] = "another caller has it".into();
+            body["holder"] = (*record.holder).into();
+            Ok(reply::json(StatusCode::CONFLICT, &body))
+        }
+        Refusal::CannotTell => Err(Problem::cannot_tell(election)),
+        Refusal::Full => Err(Problem::new(
+            StatusCode::INSUFFICIENT_STORAGE,
+            "the limit on live claims and locks is reached; use a shorter keep or ttl, or fewer names",
+        )),
+    }
+}

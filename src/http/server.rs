@@ -1,0 +1,107 @@
+//! Accepts connections, and keeps idle or slow ones from crowding out the rest.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use http_body_util::Either;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{AbortHandle, spawn_local};
+use tokio::time::sleep;
+
+use super::{Api, Port};
+use crate::locks::MOST_HELD_OPEN;
+
+/// The request line and headers together.
+const LARGEST_HEAD: usize = 16 * 1024;
+/// A connection has one tick for its first request's headers.
+const TICK: Duration = Duration::from_secs(10);
+/// Longer than HTTP clients keep an unused connection, so that they close first.
+const IDLE_TICKS: u32 = 60;
+const MOST_ON_APP_PORT: usize = MOST_HELD_OPEN + 4096;
+const MOST_ON_METRICS_PORT: usize = 256;
+/// For Redis, the app's probe and jobs, and the Kubernetes API.
+const SPARE_DESCRIPTORS: usize = 256;
+
+#[derive(Default)]
+struct Activity {
+    served: Cell<u64>,
+    /// A request is being answered, or the last answer is a stream.
+    busy: Cell<bool>,
+}
+
+type Connections = RefCell<BTreeMap<u64, (Rc<Activity>, AbortHandle)>>;
+
+/// Never ends. The listeners share one allowance of connections.
+pub async fn serve(listeners: Vec<TcpListener>, port: Port, api: Rc<Api>) {
+    let most = allowance(port);
+    let connections = Rc::new(Connections::default());
+    for id in 0.. {
+        let accepts = listeners.iter().map(|listener| Box::pin(listener.accept()));
+        let Ok((stream, _)) = futures_util::future::select_all(accepts).await.0 else {
+            sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        if connections.borrow().len() >= most {
+            if !evict(&connections, port) {
+                continue;
+            }
+            // Lets the evicted one close, and a newcomer be served before it is the oldest.
+            tokio::task::yield_now().await;
+        }
+        let activity = Rc::new(Activity::default());
+        let (serving, all) = (connection(stream, port, api.clone(), activity.clone()), connections.clone());
+        let task = spawn_local(async move {
+            serving.await;
+            all.borrow_mut().remove(&id);
+        });
+        connections.borrow_mut().insert(id, (activity, task.abort_handle()));
+    }
+}
+
+fn allowance(port: Port) -> usize {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+    let usable = usize::try_from(descriptors).unwrap_or(usize::MAX).saturating_sub(SPARE_DESCRIPTORS).max(64);
+    let on_metrics_port = MOST_ON_METRICS_PORT.min(usable / 4);
+    if port == Port::App { MOST_ON_APP_PORT.min(usable - on_metrics_port) } else { on_metrics_port }
+}
+
+/// Closes the oldest idle connection. On the metrics port, where none holds a lock, any will do.
+fn evict(connections: &Connections, port: Port) -> bool {
+    let mut connections = connections.borrow_mut();
+    let idle = connections.iter().find(|(_, (activity, _))| !activity.busy.get());
+    let victim = idle.or(connections.first_key_value().filter(|_| port == Port::Metrics)).map(|(id, _)| *id);
+    victim.and_then(|id| connections.remove(&id)).map(|(_, task)| task.abort()).is_some()
+}
+
+async fn connection(stream: TcpStream, port: Port, api: Rc<Api>, activity: Rc<Activity>) {
+    let (api, activity) = (&*api, &*activity);
+    let service = service_fn(|request| async move {
+        activity.busy.set(true);
+        let response = api.answer(port, request).await;
+        activity.busy.set(matches!(response.body(), Either::Right(_)));
+        activity.served.update(|served| served + 1);
+        Ok::<_, Infallible>(response)
+    });
+    // One timer a connection is cheaper than hyper's one a request.
+    let neglected = async {
+        let (mut served, mut quiet_ticks) = (0, IDLE_TICKS - 1);
+        while quiet_ticks < IDLE_TICKS {
+            sleep(TICK).await;
+            let active = activity.busy.get() || activity.served.get() != served;
+            (served, quiet_ticks) = (activity.served.get(), if active { 0 } else { quiet_ticks + 1 });
+        }
+    };
+    let serving =
+        http1::Builder::new().max_buf_size(LARGEST_HEAD).writev(false).serve_connection(TokioIo::new(stream), service);
+    tokio::select! {
+        biased;
+        _ = serving => {}
+        () = neglected => {}
+    }
+}

@@ -1,0 +1,114 @@
+//! Jobs: at each scheduled time, one pod calls its own app.
+
+mod delivery;
+mod progress;
+mod runner;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::{HeaderMap, Method};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use progress::{Outcome, Run};
+
+use crate::client::Endpoint;
+use crate::clock;
+use crate::election::Election;
+use crate::schedule::{Schedule, between};
+use crate::work::Work;
+use progress::Progress;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub name: String,
+    pub schedule: Schedule,
+    pub url: Endpoint,
+    pub method: Method,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub timeout: Duration,
+    pub retries: u32,
+    pub leader_only: bool,
+    pub starting_deadline: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub name: String,
+    pub next_run: Option<Timestamp>,
+    pub last_success: Option<Timestamp>,
+    pub last_run: Option<Run>,
+    /// The last run that finished did not succeed.
+    pub failing: bool,
+    /// How long a scheduled time has waited for a run to start.
+    pub overdue_ms: u64,
+}
+
+#[derive(Clone)]
+struct Entry {
+    job: Rc<Job>,
+    /// An edited schedule, like a new one, does not reach into the past.
+    edited: Option<Timestamp>,
+}
+
+pub struct Jobs {
+    election: Rc<Election>,
+    work: Rc<Work>,
+    entries: RefCell<BTreeMap<String, Entry>>,
+    /// Names with a runner. One outlives its job's removal until the run in flight ends.
+    runners: RefCell<BTreeSet<String>>,
+    /// Why the last edit of the file was refused.
+    pub refusal: RefCell<Option<String>>,
+}
+
+impl Jobs {
+    pub fn new(election: Rc<Election>, work: Rc<Work>) -> Self {
+        Self { election, work, entries: RefCell::default(), runners: RefCell::default(), refusal: RefCell::default() }
+    }
+
+    pub fn replace(self: &Rc<Self>, jobs: Vec<Job>) {
+        let before = self.entries.take();
+        for job in jobs {
+            let name = job.name.clone();
+            let edited = before
+                .get(&name)
+                .and_then(|old| if old.job.schedule == job.schedule { old.edited } else { Some(clock::wall()) });
+            self.entries.borrow_mut().insert(name.clone(), Entry { job: Rc::new(job), edited });
+            if self.runners.borrow_mut().insert(name.clone()) {
+                tokio::task::spawn_local(self.clone().run(name));
+            }
+        }
+        self.election.leases.announce();
+    }
+
+    pub fn statuses(&self) -> Vec<JobStatus> {
+        let now = clock::wall();
+        let status = |entry: &Entry| {
+            let progress = self.progress(&entry.job.name);
+            let running = progress.last_run.as_ref().filter(|run| run.outcome == Outcome::Running);
+            let waiting_since = match running {
+                // A run that outlasts every try's timeout has lost its pod.
+                Some(run) => run.started.checked_add(entry.job.timeout * (entry.job.retries + 1)).ok(),
+                None => entry.job.schedule.next(progress.done.max(entry.edited.unwrap_or_default())),
+            };
+            JobStatus {
+                name: entry.job.name.clone(),
+                next_run: entry.job.schedule.next(now),
+                last_success: progress.last_success,
+                failing: progress.failing,
+                overdue_ms: waiting_since.map_or(0, |since| between(since, now).as_millis() as u64),
+                last_run: progress.last_run,
+            }
+        };
+        self.entries.borrow().values().map(status).collect()
+    }
+
+    fn progress(&self, job: &str) -> Progress {
+        self.election.leases.note(&progress::lease_name(job)).unwrap_or_else(|| Progress::new(clock::wall()))
+    }
+}

@@ -1,0 +1,135 @@
+//! One job's loop. A lock keeps runs apart, and a claim keeps each scheduled time to one run.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::progress::{Progress, lease_name};
+use super::{Entry, Job, Jobs, Outcome, Run, delivery};
+use crate::clock;
+use crate::lease::Ask;
+use crate::locks::{Refusal, try_for};
+use crate::once::Occasion;
+use crate::schedule::between;
+use crate::store::Lease;
+
+const CLAIM_PREFIX: &str = "t:";
+/// The time of day can be stepped, so no sleep towards it is long.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+/// Lets other pods go first after this one could not reach its app.
+const PAUSE_AFTER_MISS: Duration = Duration::from_secs(1);
+
+impl Jobs {
+    pub(super) async fn run(self: Rc<Self>, name: String) {
+        let (leases, lease_name) = (&self.election.leases, lease_name(&name));
+        leases.write_note(&lease_name, 1, &Progress::new(clock::wall()));
+        while let Some(entry) = self.entry(&name) {
+            let stale = || self.entry(&name).is_none_or(|current| !Rc::ptr_eq(&current.job, &entry.job));
+            if !self.has_work(&entry) {
+                let now = clock::wall();
+                let pause = entry.job.schedule.next(now).map_or(LONGEST_SLEEP, |next| between(now, next));
+                let _ = timeout(pause.min(LONGEST_SLEEP), self.election.wait_for(|_| stale() || self.has_work(&entry)))
+                    .await;
+                continue;
+            }
+            let mut lock = leases.ask(Ask::renewed(lease_name.as_str()).waiting(0));
+            tokio::select! {
+                _ = lock.decided() => {}
+                () = self.election.wait_for(|_| stale() || !self.has_work(&entry)) => continue,
+            }
+            let missed = self.run_locked(&entry, &mut lock).await;
+            drop(lock);
+            if missed {
+                sleep(PAUSE_AFTER_MISS).await;
+            }
+        }
+        leases.forget_note(&lease_name);
+        self.runners.borrow_mut().remove(&name);
+    }
+
+    fn entry(&self, name: &str) -> Option<Entry> {
+        self.entries.borrow().get(name).cloned()
+    }
+
+    fn may_run(&self, job: &Job) -> bool {
+        self.election.fitness.get().is_fit() && (!job.leader_only || self.election.grant().is_some())
+    }
+
+    /// A run in flight is waited for too, so that its end is recorded even if its pod dies.
+    fn has_work(&self, entry: &Entry) -> bool {
+        let progress = self.progress(&entry.job.name);
+        let running = progress.last_run.as_ref().is_some_and(|run| run.outcome == Outcome::Running);
+        self.may_run(&entry.job) && (running || due(entry, &progress).is_some())
+    }
+
+    /// Returns whether a scheduled time was left for another pod.
+    async fn run_locked(&self, entry: &Entry, lock: &mut Lease) -> bool {
+        let Some(token) = lock.grant().map(|grant| grant.token) else { return true };
+        let (job, leases) = (&*entry.job, &self.election.leases);
+        let _working = self.work.begin();
+        let mut version = 4 * token;
+        let mut share = |progress: &Progress| {
+            leases.write_note(&lease_name(&job.name), version, progress);
+            version += 1;
+        };
+        let mut progress = self.progress(&job.name);
+        if progress.close_abandoned_run() {
+            share(&progress);
+        }
+        let Some(scheduled) = due(entry, &progress) else { return false };
+        let mut run = Run {
+            scheduled,
+            started: clock::wall(),
+            pod: self.election.id.to_string(),
+            outcome: Outcome::Undelivered,
+            status: None,
+        };
+        let already_missed = progress.last_run.as_ref().is_some_and(|last| last.outcome == Outcome::Undelivered);
+
+        // Connecting first means that a claim is rarely spent on an app that is not there.
+        if let Some(sender) = delivery::connect(job).await {
+            let ask = Occasion::slot(&job.schedule, scheduled, run.started).ask(CLAIM_PREFIX, &job.name, None);
+            let claimed = tokio::select! {
+                claimed = try_for(leases, ask, job.starting_deadline) => claimed,
+                _ = lock.lost() => return true,
+                () = self.election.wait_for(|_| !self.may_run(job)) => return true,
+            };
+            match claimed {
+                Ok((claim, _)) if lock.grant().is_some() => {
+                    progress.record(Run { outcome: Outcome::Running, ..run.clone() }, run.started);
+                    share(&progress);
+                    (run.outcome, run.status) = tokio::select! {
+                        result = delivery::deliver(job, sender, scheduled, token, || !self.election.fitness.get().is_leaving()) => result,
+                        _ = lock.lost() => (Outcome::Interrupted, None),
+                    };
+                    if run.outcome != Outcome::Undelivered {
+                        claim.leave();
+                    }
+                }
+                Err(Refusal::Taken(record)) => {
+                    (run.pod, run.outcome) = (record.holder.to_string(), Outcome::Interrupted)
+                }
+                _ => return true,
+            }
+        }
+        let missed = run.outcome == Outcome::Undelivered;
+        if run.outcome == Outcome::Succeeded || (missed && already_missed) {
+            debug!(job = job.name, %scheduled, outcome = run.outcome.as_str(), "job ended");
+        } else {
+            warn!(job = job.name, %scheduled, outcome = run.outcome.as_str(), status = run.status, "job did not succeed");
+        }
+        progress.record(run, clock::wall());
+        share(&progress);
+        missed
+    }
+}
+
+/// The latest scheduled time, if it is still to run and not too old. Earlier ones collapse into it.
+fn due(entry: &Entry, progress: &Progress) -> Option<Timestamp> {
+    let now = clock::wall();
+    let open = |time: &Timestamp| *time > progress.done && Some(*time) > entry.edited;
+    entry.job.schedule.latest(now).filter(open).filter(|time| between(*time, now) <= entry.job.starting_deadline)
+}

@@ -1,0 +1,89 @@
+//! Requests to the API server, and one line in the log for each way in which they fail.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use hyper::{Method, Request, header};
+use serde::de::DeserializeOwned;
+use tracing::warn;
+
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Forbidden,
+    /// The object is gone, or has changed since it was read.
+    Outdated,
+    Other(String),
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if status.code == 403 => Self::Forbidden,
+            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Outdated,
+            error => Self::Other(error.to_string()),
+        }
+    }
+}
+
+impl From<tokio::time::error::Elapsed> for Failure {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::Other("no answer in time".into())
+    }
+}
+
+pub struct Api {
+    pub client: kube::Client,
+    /// For each permission whose use is failing, whether that is for lack of it.
+    failing: RefCell<HashMap<&'static str, bool>>,
+}
+
+impl Api {
+    pub fn in_cluster() -> Result<Self, Box<dyn std::error::Error>> {
+        // An error means that one is installed already.
+        let _ = crate::store::crypto().install_default();
+        let mut config = kube::Config::incluster()?;
+        // A retried patch could land long after it was right.
+        config.default_retry = false;
+        Ok(Self { client: config.try_into()?, failing: RefCell::default() })
+    }
+
+    pub fn request(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Request<Vec<u8>>, Failure> {
+        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let uri = format!("/api/v1/namespaces/{}/{path}", self.client.default_namespace());
+        let request = Request::builder().method(method).uri(uri).header(header::CONTENT_TYPE, kind);
+        request.body(body).map_err(|cause| Failure::Other(cause.to_string()))
+    }
+
+    /// `permission` is the verb and resource, as RBAC names them.
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        permission: &'static str,
+        method: Method,
+        path: &str,
+        body: Option<serde_json::Value>,
+    ) -> Result<T, Failure> {
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let send =
+            async { Ok(tokio::time::timeout(TIMEOUT, self.client.request(self.request(method, path, body)?)).await??) };
+        let result = send.await;
+        self.note(permission, result.as_ref().err());
+        result
+    }
+
+    pub fn note(&self, permission: &'static str, failure: Option<&Failure>) {
+        let mut failing = self.failing.borrow_mut();
+        match failure {
+            None | Some(Failure::Outdated) => drop(failing.remove(permission)),
+            Some(Failure::Forbidden) if failing.insert(permission, true) != Some(true) => {
+                warn!(permission, "the service account lacks a permission; the election goes on without it");
+            }
+            Some(Failure::Other(reason)) if failing.insert(permission, false).is_none() => {
+                warn!(request = permission, reason, "the Kubernetes API failed; the election goes on without it");
+            }
+            Some(_) => {}
+        }
+    }
+}

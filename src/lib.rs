@@ -1,0 +1,30 @@
+//! Tenure holds a Redis lease for its pod and tells the app, over local HTTP, whether to do the work.
+//!
+//! The library exists for the `tenure` binary and its tests. It is not a stable interface.
+//! Each module depends only on those in later groups.
+
+pub mod cli;
+
+mod agent;
+mod config;
+
+mod http;
+mod metrics;
+mod status;
+
+mod app;
+mod kubernetes;
+
+mod election;
+mod jobs;
+mod locks;
+mod once;
+pub mod schedule;
+
+pub mod store;
+
+mod client;
+mod clock;
+pub mod lease;
+mod text;
+mod work;

@@ -1,0 +1,104 @@
+//! Named locks, on any pod.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::lease::wire::{Kind, LOCK_PREFIX, Name, Record};
+use crate::lease::{Answer, Ask, Grant, Micros, Question};
+use crate::store::{Lease, Leases, Standing};
+use crate::work::{Work, Working};
+
+/// Each is renewed every beat, and has a connection.
+pub const MOST_HELD_OPEN: usize = 16_384;
+
+/// Why a lock or a claim was not granted.
+pub enum Refusal {
+    Taken(Record),
+    /// Redis is away or holding back.
+    CannotTell,
+    Full,
+}
+
+/// Asks once, and waits up to `patience` for Redis to be able to tell.
+pub async fn try_for(leases: &Leases, ask: Ask, patience: Duration) -> Result<(Lease, Grant), Refusal> {
+    let decided = async {
+        loop {
+            let mut lease = leases.ask(ask.clone());
+            match lease.decided().await {
+                Standing::Taken(record) => return Err(Refusal::Taken(record)),
+                Standing::Full => return Err(Refusal::Full),
+                // None if this process was frozen for the whole lease.
+                standing => match standing.grant() {
+                    Some(grant) => return Ok((lease, grant)),
+                    None => continue,
+                },
+            }
+        }
+    };
+    timeout(patience, decided).await.unwrap_or(Err(Refusal::CannotTell))
+}
+
+/// A lock that is renewed until this is dropped.
+pub struct OpenLock {
+    pub lease: Lease,
+    _counted: [Working; 2],
+}
+
+pub struct Locks {
+    leases: Leases,
+    open: Work,
+    work: Rc<Work>,
+}
+
+impl Locks {
+    pub fn new(leases: Leases, work: Rc<Work>) -> Self {
+        Self { leases, open: Work::default(), work }
+    }
+
+    /// Takes a fixed lock if there is a `ttl`, else a renewed one.
+    pub async fn take(
+        &self,
+        name: &str,
+        ttl: Option<Duration>,
+        wait: Duration,
+        patience: Duration,
+    ) -> Result<(Lease, Grant), Refusal> {
+        let ask = match ttl {
+            Some(ttl) => Ask::new(field(name), Kind::Fixed, ttl.as_micros() as Micros),
+            None if self.open.count() >= MOST_HELD_OPEN => return Err(Refusal::Full),
+            None => Ask::renewed(field(name)),
+        };
+        if !wait.is_zero() {
+            let ticket = jiff::Timestamp::now().as_microsecond().max(1) as u64;
+            let mut lease = self.leases.ask(ask.clone().waiting(ticket));
+            if let Some(grant) = timeout(wait, lease.decided()).await.ok().and_then(|standing| standing.grant()) {
+                return Ok((lease, grant));
+            }
+        }
+        try_for(&self.leases, ask, patience).await
+    }
+
+    pub fn keep_open(&self, lease: Lease) -> OpenLock {
+        OpenLock { lease, _counted: [self.open.begin(), self.work.begin()] }
+    }
+
+    pub async fn holder(&self, name: &str) -> Answer {
+        self.leases.put(Question::Peek { name: field(name) }).await
+    }
+
+    /// Without a `ttl`, the lock gets the one that it was last given.
+    pub async fn extend(&self, name: &str, token: u64, ttl: Option<Duration>) -> Answer {
+        let length = ttl.map_or(0, |ttl| ttl.as_micros() as Micros);
+        self.leases.put(Question::Extend { name: field(name), token, length }).await
+    }
+
+    pub async fn release(&self, name: &str, token: u64) -> Answer {
+        self.leases.put(Question::Revoke { name: field(name), token }).await
+    }
+}
+
+fn field(name: &str) -> Name {
+    format!("{LOCK_PREFIX}{name}").into()
+}

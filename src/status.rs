@@ -1,0 +1,107 @@
+//! Everything that an agent knows, as `/status` gives it and `tenure status` reads it.
+
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::clock;
+use crate::election::{Election, Leadership, Terms};
+use crate::jobs::{JobStatus, Jobs};
+use crate::lease::wire::LOCK_PREFIX;
+use crate::locks::Locks;
+use crate::store::ServerState;
+
+const LOCKS_LISTED: usize = 100;
+
+/// The parts of a running agent.
+pub struct Parts {
+    pub group: String,
+    pub election: Rc<Election>,
+    pub locks: Rc<Locks>,
+    pub jobs: Rc<Jobs>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub leadership: Leadership,
+    pub id: String,
+    pub election: String,
+    /// When the current leader's term began.
+    pub leader_since: Option<Timestamp>,
+    pub changes: Terms,
+    pub redis: Redis,
+    pub app: App,
+    pub locks: HeldLocks,
+    pub jobs: Vec<JobStatus>,
+    /// Why the last edit of the config file was refused.
+    pub config_error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Redis {
+    pub reachable: bool,
+    pub hold_back: bool,
+    pub servers: Vec<ServerState>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct App {
+    pub alive: bool,
+    /// It came back from a crash, and must stay up this much longer before the pod stands.
+    pub probation_ms: u64,
+    pub shutting_down: bool,
+}
+
+/// The locks that this agent holds.
+#[derive(Serialize, Deserialize)]
+pub struct HeldLocks {
+    pub count: usize,
+    pub oldest: Vec<HeldLock>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HeldLock {
+    pub name: String,
+    pub token: u64,
+    pub held_ms: u64,
+    pub expires_in_ms: u64,
+}
+
+impl Parts {
+    pub fn status(&self) -> Status {
+        let (election, now) = (&self.election, clock::now());
+        let (outlook, condition, changes) = (election.leases.outlook(), election.fitness.get(), election.terms());
+        let token = election.grant().map(|grant| grant.token).or(outlook.leader.map(|leader| leader.record.token));
+        let keeper = election.leases.keeper();
+        let held = keeper.held_locks();
+        let count = held.len();
+        let oldest = held.take(LOCKS_LISTED).map(|(name, grant, since)| HeldLock {
+            name: name[LOCK_PREFIX.len()..].into(),
+            token: grant.token,
+            held_ms: now.since(since) / 1_000,
+            expires_in_ms: grant.deadline.since(now) / 1_000,
+        });
+        Status {
+            leadership: election.leadership(),
+            id: election.id.to_string(),
+            election: self.group.clone(),
+            leader_since: changes.terms.first().filter(|term| Some(term.token) == token).map(|term| term.began),
+            changes,
+            redis: Redis {
+                reachable: outlook.reachable,
+                hold_back: outlook.held_back,
+                servers: election.leases.servers(),
+            },
+            app: App {
+                alive: condition.is_alive(),
+                probation_ms: condition.on_probation_until.since(now) / 1_000,
+                shutting_down: condition.is_leaving(),
+            },
+            locks: HeldLocks { count, oldest: oldest.collect() },
+            jobs: self.jobs.statuses(),
+            config_error: self.jobs.refusal.borrow().clone(),
+        }
+    }
+}

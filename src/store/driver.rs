@@ -1,0 +1,214 @@
+//! Carries the keeper's checks and calls to Redis, and its answers back.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{PushInfo, PushKind};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tracing::{info, warn};
+
+use super::leases::Shared;
+use super::server::Server;
+use super::{Error, script};
+use crate::clock;
+use crate::lease::wire::{Reply, Request};
+use crate::lease::{Checked, Moment, Outlook};
+
+/// One lost connection that the next try mends is not worth a line in the log.
+const FAILURES_BEFORE_LOGGING: u32 = 2;
+
+enum Done {
+    Check(Result<Checked, Error>),
+    Call { result: Result<(Reply, Moment), Error>, renews_since: Option<Moment> },
+}
+
+/// What the log has said of one server.
+#[derive(Clone, Default)]
+struct Logged {
+    up: bool,
+    failures: u32,
+    check_failed: bool,
+    causes: Vec<std::mem::Discriminant<Error>>,
+}
+
+pub(super) struct Driver<F> {
+    shared: Rc<Shared>,
+    renewed: F,
+    logged: Vec<Logged>,
+    outlook: Outlook,
+}
+
+impl<F: Fn(Option<Duration>)> Driver<F> {
+    pub fn new(shared: Rc<Shared>, renewed: F) -> Self {
+        let logged = vec![Logged::default(); shared.options.targets.len()];
+        Self { shared, renewed, logged, outlook: Outlook::default() }
+    }
+
+    pub async fn run(mut self) {
+        let shared = self.shared.clone();
+        let mut pushes = Vec::new();
+        let servers = Server::all(&shared.options, || {
+            let (sender, receiver) = unbounded_channel();
+            pushes.push(receiver);
+            sender
+        });
+        let mut running = FuturesUnordered::new();
+        let mut alarm = std::pin::pin!(clock::sleep_until(Moment::NEVER));
+        let mut alarm_at = Moment::NEVER;
+        loop {
+            let now = clock::now();
+            let wake = {
+                let mut keeper = shared.keeper.borrow_mut();
+                keeper.advance(now);
+                for (index, server) in servers.iter().enumerate() {
+                    if let Some(request) = keeper.poll_call(index, now) {
+                        running.push(exchange(index, server, Some((request, now))));
+                    }
+                    if keeper.poll_check(index, now) {
+                        running.push(exchange(index, server, None));
+                    }
+                }
+                keeper.next_wake(now)
+            };
+            self.publish(now);
+            if wake != alarm_at {
+                alarm.set(clock::sleep_until(wake));
+                alarm_at = wake;
+            }
+            tokio::select! {
+                Some((server, done)) = running.next() => self.finish(server, done),
+                (server, push) = next_push(&mut pushes) => {
+                    self.hear(server, push);
+                    while let Ok(push) = pushes[server].try_recv() {
+                        self.hear(server, push);
+                    }
+                }
+                () = shared.work.notified() => {}
+                () = &mut alarm => alarm_at = Moment::default(),
+            }
+        }
+    }
+
+    fn finish(&mut self, server: usize, done: Done) {
+        let now = clock::now();
+        let mut keeper = self.shared.keeper.borrow_mut();
+        let outcome = match done {
+            Done::Check(result) => {
+                self.logged[server].check_failed = result.is_err();
+                if result.is_err() && keeper.is_renewing() {
+                    (self.renewed)(None);
+                }
+                keeper.on_check(server, now, *result.as_ref().unwrap_or(&Checked::Failed));
+                result.err().map(Err)
+            }
+            Done::Call { result, renews_since } => {
+                if let Some(sent) = renews_since {
+                    (self.renewed)(result.is_ok().then(|| sent.until(now)));
+                }
+                match result {
+                    Ok((reply, checked)) => {
+                        keeper.on_reply(server, now, checked, reply);
+                        (!self.logged[server].check_failed).then_some(Ok(()))
+                    }
+                    Err(error) => {
+                        keeper.on_break(server, now);
+                        // A failed check says more than the missing connection that follows from it.
+                        (!self.logged[server].check_failed).then_some(Err(error))
+                    }
+                }
+            }
+        };
+        drop(keeper);
+        if let Some(outcome) = outcome {
+            self.record(server, outcome);
+        }
+    }
+
+    fn record(&mut self, server: usize, outcome: Result<(), Error>) {
+        let (logged, url) = (&mut self.logged[server], &self.shared.options.targets[server]);
+        match &outcome {
+            Ok(()) => {
+                if !logged.up {
+                    info!(redis = %url, "Redis is reachable");
+                }
+                *logged = Logged { up: true, ..Logged::default() };
+            }
+            Err(error) => {
+                logged.failures = logged.failures.saturating_add(1);
+                let cause = std::mem::discriminant(error);
+                if logged.failures >= FAILURES_BEFORE_LOGGING && !logged.causes.contains(&cause) {
+                    logged.causes.push(cause);
+                    logged.up = false;
+                    warn!(redis = %url, reason = %error, "Redis is unusable");
+                }
+            }
+        }
+        self.shared.errors.borrow_mut()[server] = outcome.err();
+    }
+
+    fn hear(&self, server: usize, push: PushInfo) {
+        let notice = match push.kind {
+            PushKind::Message => push.data.get(1).and_then(script::notice),
+            // The call that this prompts fails at once, and that starts the reconnection.
+            PushKind::Disconnection => Some(crate::lease::wire::Notice::Changed),
+            _ => None,
+        };
+        if let Some(notice) = notice {
+            self.shared.keeper.borrow_mut().on_notice(server, notice);
+        }
+    }
+
+    fn publish(&mut self, now: Moment) {
+        self.shared.dispatch();
+        let keeper = self.shared.keeper.borrow();
+        if keeper.is_flushed() {
+            self.shared.flushed.notify_waiters();
+        }
+        let outlook = keeper.outlook(now);
+        match (self.outlook.held_back, outlook.held_back) {
+            (false, true) => info!(reason = "Redis is new to the group, or may have lost data", "hold-back began"),
+            (true, false) if outlook.reachable => info!("hold-back ended"),
+            _ => {}
+        }
+        if essence(&outlook) != essence(&self.outlook) {
+            self.shared.changes.send_replace(());
+        }
+        self.outlook = outlook;
+    }
+}
+
+/// An outlook without its expiry, which changes with every renewal.
+fn essence(outlook: &Outlook) -> impl PartialEq {
+    let leader =
+        outlook.leader.as_ref().map(|leader| (leader.record.owner, leader.record.next, leader.record.nominee.clone()));
+    (outlook.reachable, outlook.held_back, leader)
+}
+
+/// A call if there is a request, else a check.
+async fn exchange(index: usize, server: &Server, call: Option<(Request, Moment)>) -> (usize, Done) {
+    let done = match call {
+        Some((request, sent)) => {
+            Done::Call { result: server.call(&request).await, renews_since: request.renews().then_some(sent) }
+        }
+        None => {
+            Done::Check(Box::pin(server.check()).await.map(|session| Checked::Primary { notices: session.notices }))
+        }
+    };
+    (index, done)
+}
+
+async fn next_push(pushes: &mut [UnboundedReceiver<PushInfo>]) -> (usize, PushInfo) {
+    poll_fn(|context| {
+        let mut ready =
+            pushes.iter_mut().enumerate().filter_map(|(server, receiver)| match receiver.poll_recv(context) {
+                Poll::Ready(Some(push)) => Some((server, push)),
+                _ => None,
+            });
+        ready.next().map_or(Poll::Pending, Poll::Ready)
+    })
+    .await
+}

@@ -1,0 +1,398 @@
+-- One call of one agent: checks that the group's history is unbroken, then runs a batch of ops.
+-- docs/architecture.md describes the hash. tests/simulation/model.rs must give the same answers.
+
+local FORMAT = '1'
+local LEADER = 'leader'
+local HEADER = 18
+local ARITY = { acquire = 7, keep = 8, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
+local CLOCK_TOLERANCE = 10000
+local NOTE_LIFE = 35 * 86400e6
+local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens past 2^53
+local SWEEP_WHEN_FULL = 512
+
+local key = KEYS[1]
+local call, format, match, sub, tonumber = redis.call, string.format, string.match, string.sub, tonumber
+local max, min, floor = math.max, math.min, math.floor
+
+local history, history_is_fresh, unproven, holder = ARGV[1], ARGV[2] == '1', ARGV[3] == '1', ARGV[4]
+local nonce, known_epoch, suspects = ARGV[5], ARGV[6], ARGV[7]
+local last_seen, known_longest, token_ceiling = tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10])
+local waited, trusted_now, not_after = tonumber(ARGV[11]), tonumber(ARGV[12]), tonumber(ARGV[13])
+local lease, highest_token, restoring = tonumber(ARGV[14]), tonumber(ARGV[15]), ARGV[16] == '1'
+local sweep_count, capacity = tonumber(ARGV[17]), tonumber(ARGV[18])
+
+-- A full Redis refuses a script's first growing write, but none after another write.
+call('HDEL', key, '')
+
+local time = call('TIME')
+local now = time[1] * 1e6 + time[2]
+
+local stored = call('HMGET', key, 'format', 'group')
+if stored[1] and stored[1] ~= FORMAT then
+  return redis.error_reply('FORMAT ' .. stored[1])
+end
+local epoch, held_back, clock, counter, longest, longest_at, restoring_until, cursor, mark =
+  match(stored[2] or '', '^(%d+) (%d) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S*)')
+held_back = held_back == '1'
+clock, counter = tonumber(clock) or 0, tonumber(counter) or 0
+longest, longest_at = tonumber(longest) or 0, tonumber(longest_at) or 0
+restoring_until = tonumber(restoring_until) or 0
+
+-- Publishing may be denied. Waiters then find out by their next beat.
+local function publish(message)
+  redis.pcall('PUBLISH', key, message)
+end
+
+---- History
+
+local other_server = history ~= '' and mark ~= history
+if epoch and other_server and not history_is_fresh then
+  -- The agent's reading may be the older one. If it moved the mark, agents would fight over it.
+  return 0
+end
+
+if
+  not epoch
+  or other_server
+  or unproven
+  or now + CLOCK_TOLERANCE < clock
+  or (epoch == known_epoch and clock < last_seen)
+  or string.find(suspects, ' ' .. epoch .. ' ', 1, true)
+then
+  epoch, held_back, mark = nonce, true, history
+  longest_at, restoring_until, cursor = now, 0, '0'
+  call('HSET', key, 'format', FORMAT)
+  publish('C')
+else
+  now = max(now, clock)
+end
+
+local in_step = epoch == known_epoch
+counter = max(counter, highest_token)
+if not in_step then
+  if token_ceiling < LAST_TOKEN_FROM_CLOCK then
+    counter = max(counter, token_ceiling)
+  end
+  if held_back then
+    longest = max(longest, known_longest)
+  end
+end
+-- The longest lease is forgotten once no agent has used it for a while.
+if lease >= longest or (not held_back and now > longest_at + 3 * longest) then
+  longest, longest_at = lease, now
+end
+
+if held_back and restoring then
+  restoring_until = now + floor(lease / 2)
+end
+if held_back and in_step and waited >= longest and now >= restoring_until then
+  held_back = false
+  publish('C')
+end
+
+-- A request that its agent has given up on could never be given back.
+local may_grant = in_step and not held_back and now <= not_after
+local proven_now = may_grant and min(now, trusted_now) or 0
+
+---- Records. Every field but the two above starts: state, token, expiry, length.
+
+local function encode(r)
+  return format(
+    '%s\t%d\t%d\t%d\t%s\t%s\t%s\t%d\t%s\t%s',
+    r.state, r.token, r.expires, r.length, r.owner, r.attempt, r.wanted, r.next, r.holder, r.nominee
+  )
+end
+
+-- A claim can be found by its job and token.
+local function index_field(name, token)
+  local job = match(name, '^(c:[^\t]*)\t')
+  return job and format('#%s\t%d', job, token)
+end
+
+local function indexed_name(field)
+  return match(call('HGET', key, field) or '', '^i\t%d+\t%d+\t%d+\t(.*)')
+end
+
+local function unindex(name, token)
+  local field = index_field(name, token)
+  if field and indexed_name(field) == name then
+    call('HDEL', key, field)
+  end
+end
+
+local function save(name, r)
+  r.text = encode(r)
+  local field = index_field(name, r.token)
+  if field then
+    -- In a quorum two claims can share a token. It then finds neither.
+    local target = (indexed_name(field) or name) == name and name or ''
+    call('HSET', key, name, r.text, field, format('i\t0\t%d\t%d\t%s', r.expires, r.length, target))
+  else
+    call('HSET', key, name, r.text)
+  end
+  return r.text
+end
+
+local function load(name)
+  local text = call('HGET', key, name)
+  if not text then
+    return nil
+  end
+  local state, token, expires, length, owner, attempt, wanted, next_ticket, held_by, nominee =
+    match(text, '^(.)\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t(%d)\t(%d+)\t([^\t]*)\t([^\t]*)')
+  local r = {
+    text = text, state = state, token = tonumber(token), expires = tonumber(expires),
+    length = tonumber(length), owner = owner, attempt = attempt, wanted = wanted,
+    next = tonumber(next_ticket), holder = held_by, nominee = nominee,
+  }
+  if r.expires > now + r.length then -- the clock went back
+    r.expires = now + r.length
+    save(name, r)
+  end
+  return r
+end
+
+local function replace(name, old, state, token, expires, length, owner, attempt)
+  if old then
+    unindex(name, old.token)
+  end
+  return 'Y' .. save(name, {
+    state = state, token = token, expires = expires, length = length, owner = owner,
+    attempt = attempt, wanted = '0', next = 0, holder = holder, nominee = '',
+  })
+end
+
+local function is_live(r)
+  return r and r.state ~= 'v' and r.expires > now
+end
+
+local function free(name, r, announce)
+  if r.next > 0 and r.state ~= 'v' then
+    r.state, r.attempt, r.length = 'v', '0', floor(lease / 4)
+    r.expires = now + r.length
+    save(name, r)
+  else
+    unindex(name, r.token)
+    call('HDEL', key, name)
+  end
+  if announce then
+    publish(format('F%d\t%s', r.token, name))
+  end
+end
+
+local function sweep(count)
+  local page = call('HSCAN', key, cursor, 'COUNT', count)
+  cursor = page[1]
+  local fields = page[2]
+  for i = 1, #fields, 2 do
+    local state, token, expires, length, rest = match(fields[i + 1], '^(.)\t(%d+)\t(%d+)\t(%d+)\t()')
+    if state then
+      expires, length = tonumber(expires), tonumber(length)
+      -- A paced claim still sets the rhythm until it is due.
+      if expires + (state == 'p' and floor(length / 10) or 0) <= proven_now then
+        call('HDEL', key, fields[i])
+      elseif expires > now + length then
+        local tail = sub(fields[i + 1], rest)
+        call('HSET', key, fields[i], format('%s\t%s\t%d\t%d\t%s', state, token, now + length, length, tail))
+      end
+    end
+  end
+end
+
+local size, swept_for_room
+local function has_room(name)
+  -- Claims can fill their share without crowding out locks or jobs, and nothing crowds out a leader.
+  local limit = sub(name, 1, 2) == 'c:' and capacity or capacity + floor(capacity / 8)
+  size = (size or call('HLEN', key)) + 1
+  if size > limit and not swept_for_room and proven_now > 0 then
+    swept_for_room = true
+    sweep(SWEEP_WHEN_FULL)
+    size = call('HLEN', key) + 1
+  end
+  return size <= limit or name == LEADER
+end
+
+---- Ops. Each answers Y (yours), T (taken), G (gone), U (unsure), F (full), D (done) or N (note).
+
+local ops = {}
+
+function ops.acquire(name, kind, length, owner, attempt, ticket, waits)
+  length, ticket = tonumber(length), tonumber(ticket)
+  local r = load(name)
+  if is_live(r) and r.owner == owner and r.state == kind then
+    if not may_grant then
+      return 'U'
+    end
+    -- A second caller with the same idempotency key now relies on it, so nobody may give it back.
+    r.attempt = r.attempt == attempt and attempt or owner
+    r.expires = kind == 'r' and now + length or r.expires
+    return 'Y' .. save(name, r)
+  end
+  if r and r.state == 'v' then
+    if r.expires > now and (ticket == 0 or ticket > r.next) then
+      return 'T' .. r.text
+    end
+  elseif r and r.expires > proven_now then
+    if r.expires <= now and not may_grant then
+      return 'U'
+    end
+    local goes_next = ticket > 0 and (r.next == 0 or ticket < r.next)
+    if waits == '1' and (goes_next or r.wanted == '0') then
+      r.wanted, r.next = '1', goes_next and ticket or r.next
+      save(name, r)
+      if goes_next and name == LEADER then
+        publish('C')
+      end
+    end
+    return 'T' .. r.text
+  end
+  if not may_grant then
+    return 'U'
+  end
+  if not r and not has_room(name) then
+    return 'F'
+  end
+  counter = max(counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
+  local expires = now + length
+  if kind == 'p' then
+    local due = r and r.state == 'p' and r.expires + floor(r.length / 10) or 0
+    expires = min(max(now, due) + length - floor(length / 10), expires)
+  end
+  return replace(name, r, kind, counter, expires, length, owner, attempt)
+end
+
+function ops.keep(name, kind, length, owner, attempt, token, mode, remaining)
+  length, token = tonumber(length), tonumber(token)
+  local expires = now + min(tonumber(remaining), length)
+  if mode == 'c' and not may_grant then
+    return 'U'
+  end
+  local r = load(name)
+  if r and r.owner == owner and r.state == kind then
+    if r.token ~= token then
+      unindex(name, r.token)
+      r.token = token
+    end
+    if kind == 'r' or (mode ~= 'c' and (r.attempt == attempt or expires > r.expires)) then
+      r.expires, r.length = expires, length
+    end
+    return 'Y' .. save(name, r)
+  end
+  local restores = mode ~= 'c' and held_back and (not r or r.token < token)
+  local joins = mode == 'j' and may_grant and (not r or r.state == 'v' or r.expires <= proven_now)
+  if restores or joins then
+    return replace(name, r, kind, token, expires, length, owner, attempt)
+  end
+  if is_live(r) then
+    return 'T' .. r.text
+  end
+  return mode == 'j' and 'U' or 'G'
+end
+
+function ops.release(name, attempt, ticket, quiet)
+  local r = load(name)
+  if r and r.attempt == attempt then
+    free(name, r, quiet == '0' and (r.wanted == '1' or name == LEADER))
+  elseif r and r.next > 0 and r.next == tonumber(ticket) then
+    if r.state == 'v' then
+      free(name, r, true)
+    else
+      r.next = 0
+      save(name, r)
+    end
+  end
+  return 'D'
+end
+
+function ops.extend(name, token, length, attempt, ours)
+  if held_back and ours == '0' then
+    return 'U' -- the record may be from an old snapshot
+  end
+  local r = load(name)
+  if not is_live(r) or r.token ~= tonumber(token) or r.state == 'x' then
+    return held_back and not (r and r.token > tonumber(token)) and 'U' or 'G'
+  end
+  if r.state == 'r' then
+    return 'T' .. r.text
+  end
+  r.attempt, r.length = attempt, length == '0' and r.length or tonumber(length)
+  r.expires = now + r.length
+  return 'Y' .. save(name, r)
+end
+
+function ops.revoke(name, token, ours)
+  if match(name, '^c:[^\t]*$') then
+    name = indexed_name('#' .. name .. '\t' .. token) or ''
+  end
+  local r = load(name)
+  if not is_live(r) or r.token ~= tonumber(token) then
+    if held_back and not (r and r.token > tonumber(token)) then
+      return ours == '1' and 'D' or 'U'
+    end
+    return 'G'
+  end
+  if (r.state == 'r' or r.state == 'x') and ours == '0' then
+    -- Its holder may say yes until its deadline.
+    r.state = 'x'
+    save(name, r)
+  else
+    free(name, r, r.wanted == '1' or ours == '0')
+  end
+  return 'D'
+end
+
+function ops.peek(name)
+  local r = load(name)
+  return is_live(r) and 'T' .. r.text or held_back and 'U' or 'G'
+end
+
+function ops.nominate(name, nominee)
+  local r = load(name)
+  if not is_live(r) then
+    return 'G'
+  end
+  r.nominee, r.next = nominee, 0
+  save(name, r)
+  publish('C')
+  return 'D'
+end
+
+-- Versions are too long for Lua's numbers, so they come padded and compare as text.
+function ops.note(name, version, text)
+  local field = 'n:' .. name
+  local had, expires, had_text = match(call('HGET', key, field) or '', '^n\t(%d+)\t(%d+)\t%d+\t(.*)')
+  local newer = text ~= '' and (not had or version > had)
+  if newer then
+    had, had_text = version, text
+    publish('N' .. name)
+  end
+  if not had then
+    return 'N0\t'
+  end
+  if newer or tonumber(expires) < now + NOTE_LIFE / 2 then
+    call('HSET', key, field, format('n\t%s\t%d\t%d\t%s', had, now + NOTE_LIFE, NOTE_LIFE, had_text))
+  end
+  local lacks = had > version or (had == version and text ~= '' and text ~= had_text)
+  return 'N' .. had .. '\t' .. (lacks and had_text or '')
+end
+
+----
+
+local reply = { now, epoch, held_back and 1 or 0, longest, 0, '' }
+local at = HEADER + 1
+while ARGV[at] do
+  local op = ARGV[at]
+  reply[#reply + 1] = ops[op](unpack(ARGV, at + 1, at + ARITY[op]))
+  at = at + ARITY[op] + 1
+end
+if sweep_count > 0 and proven_now > 0 then
+  sweep(sweep_count)
+end
+call('HSET', key, 'group', format(
+  '%s %d %d %d %d %d %d %s %s',
+  epoch, held_back and 1 or 0, now, counter, longest, longest_at, restoring_until, cursor, mark
+))
+
+local leader = load(LEADER)
+reply[5], reply[6] = counter, leader and leader.text or ''
+return reply

@@ -1,0 +1,249 @@
+//! How the rest of the agent takes leases, asks about them and shares notes.
+
+use std::cell::{Ref, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+
+use super::driver::Driver;
+use super::{Error, Options};
+use crate::clock;
+use crate::lease::wire::Record;
+use crate::lease::{Answer, Ask, Event, Grant, Id, Keeper, Loss, Note, Outlook, Question, Timing};
+
+/// Where an ask or a question stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Asking,
+    Held(Grant),
+    Lost(Loss),
+    Taken(Record),
+    Full,
+    Answered(Answer),
+}
+
+impl Standing {
+    /// The grant, if it holds at this very moment.
+    pub fn grant(&self) -> Option<Grant> {
+        match *self {
+            Self::Held(grant) if clock::now() < grant.deadline => Some(grant),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServerState {
+    pub url: String,
+    pub up: bool,
+    pub error: Option<String>,
+}
+
+pub(super) struct Shared {
+    pub keeper: RefCell<Keeper>,
+    watchers: RefCell<HashMap<Id, watch::Sender<Standing>>>,
+    /// Wakes the driver.
+    pub work: Notify,
+    /// Marked when the outlook or a note changes.
+    pub changes: watch::Sender<()>,
+    pub flushed: Notify,
+    pub errors: RefCell<Vec<Option<Error>>>,
+    pub options: Options,
+}
+
+impl Shared {
+    pub fn dispatch(&self) {
+        while let Some(event) = self.keeper.borrow_mut().poll_event() {
+            let (id, standing) = match event {
+                Event::Held(id, grant) => (id, Standing::Held(grant)),
+                Event::Lost(id, loss) => (id, Standing::Lost(loss)),
+                Event::Taken(id, record) => (id, Standing::Taken(record)),
+                Event::Full(id) => (id, Standing::Full),
+                Event::Answered(id, answer) => (id, Standing::Answered(answer)),
+                Event::NoteChanged(_) => {
+                    self.changes.send_replace(());
+                    continue;
+                }
+            };
+            // An extension goes on under its question's id, which has had its answer.
+            if let Some(watcher) = self.watchers.borrow().get(&id) {
+                watcher.send_if_modified(|current| {
+                    let open = !matches!(current, Standing::Answered(_));
+                    if open {
+                        *current = standing;
+                    }
+                    open
+                });
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Leases(Rc<Shared>);
+
+impl Leases {
+    /// The future talks to Redis, and never ends. `renewed` hears how long each renewal took, or that
+    /// it failed.
+    pub fn new(options: Options, seed: u64, renewed: impl Fn(Option<Duration>)) -> (Self, impl Future<Output = ()>) {
+        let servers = options.targets.len();
+        let shared = Rc::new(Shared {
+            keeper: RefCell::new(Keeper::new(options.timing, servers, seed)),
+            watchers: RefCell::default(),
+            work: Notify::new(),
+            changes: watch::Sender::new(()),
+            flushed: Notify::new(),
+            errors: RefCell::new(vec![None; servers]),
+            options,
+        });
+        (Self(shared.clone()), Driver::new(shared, renewed).run())
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Keeper) -> T) -> T {
+        let result = change(&mut self.0.keeper.borrow_mut());
+        self.0.dispatch();
+        self.0.work.notify_one();
+        result
+    }
+
+    fn watch(&self, id: Id) -> Lease {
+        let (watcher, standing) = watch::channel(Standing::Asking);
+        self.0.watchers.borrow_mut().insert(id, watcher);
+        Lease { id, standing, leases: self.clone(), gives_back: true }
+    }
+
+    pub fn ask(&self, ask: Ask) -> Lease {
+        self.watch(self.change(|keeper| keeper.ask(ask)))
+    }
+
+    /// Waits for as long as Redis cannot tell.
+    pub async fn put(&self, question: Question) -> Answer {
+        let mut asked = self.watch(self.change(|keeper| keeper.put(question)));
+        loop {
+            if let Standing::Answered(answer) = asked.changed().await {
+                asked.leave();
+                return answer;
+            }
+        }
+    }
+
+    pub fn keeper(&self) -> Ref<'_, Keeper> {
+        self.0.keeper.borrow()
+    }
+
+    pub fn timing(&self) -> Timing {
+        self.0.options.timing
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        self.keeper().outlook(clock::now())
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    /// Tells everyone who waits on [`Self::changes`] to look again.
+    pub fn announce(&self) {
+        self.0.changes.send_replace(());
+    }
+
+    pub fn servers(&self) -> Vec<ServerState> {
+        let (keeper, errors, now) = (self.keeper(), self.0.errors.borrow(), clock::now());
+        let states = self.0.options.targets.iter().enumerate().map(|(server, target)| ServerState {
+            url: target.to_string(),
+            up: keeper.is_up(server, now),
+            error: errors[server].as_ref().map(Error::to_string),
+        });
+        states.collect()
+    }
+
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(&self.keeper().note(name)?.text).ok()
+    }
+
+    pub fn watch_note(&self, name: &str) {
+        self.change(|keeper| keeper.write_note(name.into(), Note::default()));
+    }
+
+    pub fn write_note(&self, name: &str, version: u64, value: &impl Serialize) {
+        let text = serde_json::to_string(value).expect("notes are plain data").into();
+        self.change(|keeper| keeper.write_note(name.into(), Note { version, text }));
+    }
+
+    pub fn forget_note(&self, name: &str) {
+        self.change(|keeper| keeper.forget_note(name));
+    }
+
+    /// Waits until Redis has every release and note, or is out of reach.
+    pub async fn flush(&self) {
+        let flushed = async {
+            while !self.keeper().is_flushed() {
+                self.0.flushed.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout(2 * self.0.options.timeout(), flushed).await;
+    }
+}
+
+/// An ask. Dropping it ends the ask and gives back whatever it got.
+pub struct Lease {
+    id: Id,
+    standing: watch::Receiver<Standing>,
+    leases: Leases,
+    gives_back: bool,
+}
+
+impl Lease {
+    pub fn standing(&self) -> Standing {
+        self.standing.borrow().clone()
+    }
+
+    pub fn grant(&self) -> Option<Grant> {
+        self.standing.borrow().grant()
+    }
+
+    pub async fn changed(&mut self) -> Standing {
+        // The sender lives until this lease is dropped.
+        let _ = self.standing.changed().await;
+        self.standing()
+    }
+
+    /// Follows the lease without keeping it.
+    pub fn subscribe(&self) -> watch::Receiver<Standing> {
+        self.standing.clone()
+    }
+
+    /// Waits until it is granted or refused.
+    pub async fn decided(&mut self) -> Standing {
+        let _ = self.standing.wait_for(|standing| *standing != Standing::Asking).await;
+        self.standing()
+    }
+
+    pub async fn lost(&mut self) -> Loss {
+        loop {
+            if let Standing::Lost(loss) = self.standing() {
+                return loss;
+            }
+            self.changed().await;
+        }
+    }
+
+    /// Leaves a fixed lease to run its length. The agent still writes it back if Redis loses it.
+    pub fn leave(mut self) {
+        self.gives_back = false;
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.leases.0.watchers.borrow_mut().remove(&self.id);
+        if self.gives_back {
+            self.leases.change(|keeper| keeper.end(self.id));
+        }
+    }
+}

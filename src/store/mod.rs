@@ -1,0 +1,50 @@
+//! Redis: finding the primary, running the script on it, and driving the lease rules.
+
+mod address;
+mod cluster;
+mod connection;
+mod dialer;
+mod driver;
+mod error;
+mod inspect;
+mod leases;
+mod peers;
+mod quorum;
+mod resolver;
+pub mod script;
+mod secrets;
+mod sentinel;
+mod server;
+mod session;
+
+pub use address::{Address, Target, Topology};
+pub use error::Error;
+pub use inspect::{Report, inspect};
+pub use leases::{Lease, Leases, ServerState, Standing};
+pub use secrets::{Login, Password, TlsFiles, crypto};
+
+use crate::lease::Timing;
+
+/// Where a group lives, and who this agent is to it.
+#[derive(Clone)]
+pub struct Options {
+    pub group: String,
+    pub holder: String,
+    pub timing: Timing,
+    pub targets: Vec<Target>,
+    /// Used where a URL has no user or password of its own.
+    pub login: Login,
+    pub sentinel_login: Login,
+    pub tls: TlsFiles,
+}
+
+impl Options {
+    /// The group's hash, and its channel.
+    fn key(&self) -> String {
+        format!("tenure:{{{}}}", self.group)
+    }
+
+    fn timeout(&self) -> std::time::Duration {
+        std::time::Duration::from_micros(self.timing.timeout())
+    }
+}

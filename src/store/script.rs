@@ -1,0 +1,168 @@
+//! The arguments and answers of `lease.lua`.
+
+use std::sync::LazyLock;
+
+use redis::{Cmd, Value};
+
+use super::Error;
+use crate::lease::wire::{KeepMode, Kind, Notice, Op, Outcome, Record, Reply, Request, Stake, State};
+
+const SOURCE: &str = include_str!("lease.lua");
+static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
+
+/// What the connection, rather than the rules, knows.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub key: &'a str,
+    pub holder: &'a str,
+    /// Names the server's history. Empty without `INFO`.
+    pub history: &'a str,
+    /// `history` was read just now, so it may replace the stored mark.
+    pub history_is_fresh: bool,
+    /// Nothing shows this to be the server that the agent used before.
+    pub unproven: bool,
+}
+
+/// `with_source` sends the script itself, for a server that lacks it.
+pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cmd {
+    let memory = &request.memory;
+    let suspects: String = memory.suspects.iter().map(|epoch| format!(" {epoch} ")).collect();
+    let mut command = Cmd::with_capacity(22 + 8 * request.ops.len(), 320 + 128 * request.ops.len());
+    command.arg(if with_source { ["EVAL", SOURCE] } else { ["EVALSHA", &HASH] }.as_slice()).arg(1).arg(context.key);
+    command.arg(context.history).arg(context.history_is_fresh).arg(context.unproven).arg(context.holder);
+    command.arg(request.nonce).arg(memory.epoch).arg(suspects);
+    command.arg(memory.last_seen).arg(memory.longest).arg(memory.token_ceiling);
+    command.arg(memory.waited).arg(memory.trusted_now).arg(memory.not_after);
+    command
+        .arg(request.lease)
+        .arg(request.highest_token)
+        .arg(request.restoring)
+        .arg(request.sweep)
+        .arg(request.capacity);
+    for op in &request.ops {
+        push_op(&mut command, op);
+    }
+    command
+}
+
+fn push_op(command: &mut Cmd, op: &Op) {
+    fn staked<'a>(command: &'a mut Cmd, op: &str, stake: &Stake) -> &'a mut Cmd {
+        let kind = match stake.kind {
+            Kind::Renewed => "r",
+            Kind::Fixed => "f",
+            Kind::Paced => "p",
+        };
+        command.arg(op).arg(&*stake.name).arg(kind).arg(stake.length).arg(stake.owner).arg(stake.attempt)
+    }
+    match op {
+        Op::Acquire { stake, waits, ticket } => staked(command, "acquire", stake).arg(ticket).arg(waits),
+        Op::Keep { stake, token, remaining, mode } => {
+            let mode = match mode {
+                KeepMode::Confirm => "c",
+                KeepMode::Hold => "h",
+                KeepMode::Join => "j",
+            };
+            staked(command, "keep", stake).arg(token).arg(mode).arg(remaining)
+        }
+        Op::Release { name, attempt, ticket, quiet } => {
+            command.arg("release").arg(&**name).arg(attempt).arg(ticket).arg(quiet)
+        }
+        Op::Extend { name, token, length, attempt, ours } => {
+            command.arg("extend").arg(&**name).arg(token).arg(length).arg(attempt).arg(ours)
+        }
+        Op::Revoke { name, token, ours } => command.arg("revoke").arg(&**name).arg(token).arg(ours),
+        Op::Peek { name } => command.arg("peek").arg(&**name),
+        Op::Nominate { name, nominee } => command.arg("nominate").arg(&**name).arg(&**nominee),
+        Op::Note { name, version, text } => command.arg("note").arg(&**name).arg(format!("{version:020}")).arg(&**text),
+    };
+}
+
+/// `None` if the script did nothing, because its mark differs from a history that was not fresh.
+pub fn reply(value: &Value) -> Result<Option<Reply>, Error> {
+    match value {
+        Value::Int(0) => Ok(None),
+        Value::Array(values) => read_reply(values).map(Some).ok_or(Error::Garbled),
+        _ => Err(Error::Garbled),
+    }
+}
+
+fn read_reply(values: &[Value]) -> Option<Reply> {
+    let [
+        Value::Int(now),
+        epoch,
+        Value::Int(held_back),
+        Value::Int(longest),
+        Value::Int(highest_token),
+        leader,
+        outcomes @ ..,
+    ] = values
+    else {
+        return None;
+    };
+    Some(Reply {
+        now: *now as u64,
+        epoch: text(epoch)?.parse().ok()?,
+        held_back: *held_back == 1,
+        longest: *longest as u64,
+        highest_token: *highest_token as u64,
+        leader: record(text(leader)?),
+        outcomes: outcomes.iter().map(|value| outcome(text(value)?)).collect::<Option<_>>()?,
+    })
+}
+
+fn text(value: &Value) -> Option<&str> {
+    match value {
+        Value::BulkString(bytes) => str::from_utf8(bytes).ok(),
+        _ => None,
+    }
+}
+
+fn outcome(text: &str) -> Option<Outcome> {
+    Some(match text.split_at_checked(1)? {
+        ("Y", rest) => Outcome::Yours(record(rest)?),
+        ("T", rest) => Outcome::Taken(record(rest)?),
+        ("G", _) => Outcome::Gone,
+        ("U", _) => Outcome::Unsure,
+        ("F", _) => Outcome::Full,
+        ("D", _) => Outcome::Done,
+        ("N", rest) => {
+            let (version, text) = rest.split_once('\t')?;
+            Outcome::Note { version: version.parse().ok()?, text: text.into() }
+        }
+        _ => return None,
+    })
+}
+
+fn record(text: &str) -> Option<Record> {
+    let mut fields = text.split('\t');
+    let state = match fields.next()? {
+        "r" => State::Held(Kind::Renewed),
+        "f" => State::Held(Kind::Fixed),
+        "p" => State::Held(Kind::Paced),
+        "x" => State::Revoked,
+        "v" => State::Reserved,
+        _ => return None,
+    };
+    let mut number = |skipped| fields.nth(skipped)?.parse().ok();
+    let (token, expires_at, owner, next) = (number(0)?, number(0)?, number(1)?, number(2)?);
+    Some(Record {
+        state,
+        token,
+        expires_at,
+        owner,
+        next,
+        holder: fields.next()?.into(),
+        nominee: fields.next()?.into(),
+    })
+}
+
+pub fn notice(message: &Value) -> Option<Notice> {
+    Some(match text(message)?.split_at_checked(1)? {
+        ("F", rest) => {
+            let (token, name) = rest.split_once('\t')?;
+            Notice::Freed { name: name.into(), token: token.parse().ok()? }
+        }
+        ("N", name) => Notice::Noted { name: name.into() },
+        _ => Notice::Changed,
+    })
+}

@@ -6,6 +6,8 @@ use super::wire::{Memory, Reply};
 
 /// An address that swings back to an earlier server shows one of these again.
 const SUSPECTS_KEPT: usize = 4;
+/// No group is granted leases more often than this, for a whole lease.
+const FASTEST_GRANT: Micros = 16;
 
 /// How a reply follows from the one before.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,8 +26,8 @@ pub struct History {
     pub clock: ServerClock,
     last_seen: Micros,
     pub longest: Micros,
-    /// No token was above this number at this moment.
-    token_bound: Option<(u64, Moment)>,
+    /// The highest token in the last reply, and when that was asked for.
+    last_token: Option<(u64, Moment)>,
     /// When the agent first saw the hold-back that is running.
     held_since: Option<Moment>,
 }
@@ -33,10 +35,10 @@ pub struct History {
 impl History {
     /// `checked` is the start of the last check that found this server to be the primary.
     pub fn recall(&self, now: Moment, checked: Moment, timing: Timing) -> Memory {
-        // Tokens rise no faster than the clock, and a deposed primary grants for one more lease.
-        let token_ceiling = self.token_bound.map_or(0, |(bound, at)| {
+        // A token follows the clock or the one before, and a deposed primary grants for one more lease.
+        let token_ceiling = self.last_token.map_or(0, |(token, at)| {
             let span = now.since(at) + self.longest;
-            bound + span + drift(span)
+            (self.last_seen + span + drift(span)).max(token + span / FASTEST_GRANT)
         });
         let waited = self.held_since.map_or(0, |since| checked.since(since));
         Memory {
@@ -46,7 +48,9 @@ impl History {
             longest: self.longest,
             token_ceiling,
             waited,
-            trusted_now: self.clock.trusted(now, self.longest).unwrap_or(0),
+            // A lease also runs out on a deposed primary when its holder has moved to the new one.
+            // So only what expired before the last check counts as expired.
+            trusted_now: self.clock.trusted(checked, self.longest).unwrap_or(0),
             not_after: self.clock.latest_reading(now + timing.timeout()).unwrap_or(0),
         }
     }
@@ -62,7 +66,7 @@ impl History {
         }
         self.last_seen = reply.now;
         self.longest = reply.longest;
-        self.token_bound = Some((reply.highest_token.max(reply.now), sent));
+        self.last_token = Some((reply.highest_token, sent));
         self.held_since = reply.held_back.then(|| self.held_since.unwrap_or(now));
         if !self.clock.observe(sent, now, reply.now, reply.longest) {
             self.suspect_epoch();

@@ -68,6 +68,7 @@ pub struct Link {
     pub failures: u32,
     checking: bool,
     check_started: Moment,
+    /// The longest pause after the last check. An active agent checks sooner.
     idle_beat: Micros,
     retry_at: Option<Moment>,
     /// Until then, a request that was given up on may still arrive and be granted.
@@ -140,12 +141,16 @@ impl Link {
         if !self.connected {
             return Moment::default();
         }
-        let beat = if active || !self.notices { timing.beat() } else { self.idle_beat };
+        let beat = if active || !self.notices { timing.beat().min(self.idle_beat) } else { self.idle_beat };
         // Ending a hold-back takes a check that began after its time was up.
         let hold_back = self.history.hold_back_end().map_or(Moment::NEVER, |end| {
             if self.check_started < end { end } else { self.check_started + timing.beat() / 4 }
         });
         hold_back.min(self.check_started + beat)
+    }
+
+    pub fn check_now(&mut self) {
+        self.idle_beat = 0;
     }
 
     pub fn start_check(&mut self, now: Moment, active: bool, timing: Timing) -> bool {

@@ -49,7 +49,7 @@ impl Response {
     pub fn new(outcome: Outcome, exchange: Exchange, timing: Timing) -> Self {
         match outcome {
             Outcome::Yours(record) => {
-                Self::Extended { owner: record.owner, stored: Stored::new(&record, exchange, timing) }
+                Self::Extended { owner: record.owner, stored: Stored::new(&record, exchange, timing, true) }
             }
             Outcome::Taken(record) => {
                 Self::Held { left: record.expires_at.saturating_sub(exchange.server_now), record }

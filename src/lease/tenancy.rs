@@ -86,14 +86,22 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn new(record: &Record, exchange: Exchange, timing: Timing) -> Self {
+    /// An `extension` cannot wait for a later check, as repeating it would move its end again.
+    pub fn new(record: &Record, exchange: Exchange, timing: Timing, extension: bool) -> Self {
         let left = record.expires_at.saturating_sub(exchange.server_now);
         let (until, grantable_until) = if record.state == State::Held(Kind::Renewed) {
             let start = exchange.sent.min(exchange.checked);
             (start + timing.usable(), start + (timing.usable() - timing.worth_granting()))
         } else {
             let until = exchange.sent + (left - drift(left));
-            (until, until.min(exchange.checked + timing.fresh_check()))
+            let fresh_until = until.min(exchange.checked + timing.fresh_check());
+            // One no longer than the lease must end within any hold-back, even if it is never written back.
+            let covered = exchange.checked + (timing.lease - drift(timing.lease) / 2);
+            if left > timing.lease || until <= covered {
+                (until, fresh_until)
+            } else {
+                (covered, if extension { fresh_until } else { Moment::default() })
+            }
         };
         Self { token: record.token, until, grantable_until, left, ends: exchange.received + left }
     }

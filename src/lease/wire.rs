@@ -153,7 +153,7 @@ pub struct Memory {
     pub token_ceiling: u64,
     /// How much of the hold-back the agent has timed.
     pub waited: Micros,
-    /// The server's time as the agent's own clock bears it out. Only this can prove an expiry.
+    /// The server's time at the last check, as the agent's own clock bears it out. Only this can prove an expiry.
     pub trusted_now: Micros,
     /// The agent will have given up on this request by then.
     pub not_after: Micros,

@@ -1,15 +1,21 @@
 //! Cron expressions: five fields as crontab reads them, six as Spring does.
 
+use std::time::Duration;
+
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 
 use crate::text::LONGEST_NAME;
+
+const MOST_DAYS_TRIED: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cron {
     pattern: croner::Cron,
     pub(super) zone: TimeZone,
+    /// The n of Spring's `L-n`, which croner lacks. The pattern then holds each day that it can be.
+    before_last_day: Option<i8>,
 }
 
 impl Cron {
@@ -42,6 +48,13 @@ impl Cron {
                 ));
             }
         };
+        let mut before_last_day = None;
+        if let [.., day, _, _] = fields.as_mut_slice()
+            && let Some(days @ 1..=30) = day.to_uppercase().strip_prefix("L-").and_then(|days| days.parse().ok())
+            && both_days_must_match
+        {
+            (*day, before_last_day) = (format!("{}-{}", i8::max(28 - days, 1), 31 - days), Some(days));
+        }
         let parser = CronParser::builder()
             .seconds(Seconds::Optional)
             .year(Year::Disallowed)
@@ -52,20 +65,35 @@ impl Cron {
             .build()
             .parse(&fields.join(" "))
             .map_err(|cause| format!("cron {expression:?} is wrong: {cause}"))?;
-        let cron = Self { pattern, zone };
+        let cron = Self { pattern, zone, before_last_day };
         cron.next(Timestamp::UNIX_EPOCH).ok_or_else(|| format!("cron {expression:?} names a day that never comes"))?;
         Ok(cron)
     }
 
     pub fn latest(&self, time: Timestamp) -> Option<Timestamp> {
-        Some(self.pattern.find_previous_occurrence(&self.zoned(time)?, true).ok()?.timestamp())
+        let search = |from: &ZonedDateTime| self.pattern.find_previous_occurrence(from, true).ok();
+        self.find(time, search, |day| day.start_of_day().ok()?.timestamp().checked_sub(Duration::from_secs(1)).ok())
     }
 
     pub fn next(&self, time: Timestamp) -> Option<Timestamp> {
-        Some(self.pattern.find_next_occurrence(&self.zoned(time)?, false).ok()?.timestamp())
+        let search = |from: &ZonedDateTime| self.pattern.find_next_occurrence(from, false).ok();
+        self.find(time, search, |day| Some(day.end_of_day().ok()?.timestamp()))
     }
 
-    fn zoned(&self, time: Timestamp) -> Option<jiff::ZonedDateTime> {
-        Some(Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.zone.clone()))
+    /// `past` gives the time to search on from, when a day is not the one that `L-n` means.
+    fn find(
+        &self,
+        mut time: Timestamp,
+        search: impl Fn(&ZonedDateTime) -> Option<ZonedDateTime>,
+        past: impl Fn(&ZonedDateTime) -> Option<Timestamp>,
+    ) -> Option<Timestamp> {
+        for _ in 0..MOST_DAYS_TRIED {
+            let found = search(&Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.zone.clone()))?;
+            if self.before_last_day.is_none_or(|days| found.days_in_month() - found.day() == days) {
+                return Some(found.timestamp());
+            }
+            time = past(&found)?;
+        }
+        None
     }
 }

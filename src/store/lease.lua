@@ -273,7 +273,12 @@ function ops.keep(name, kind, length, owner, attempt, token, mode, remaining)
       unindex(name, r.token)
       r.token = token
     end
-    if kind == 'r' or (mode ~= 'c' and (r.attempt == attempt or expires > r.expires)) then
+    -- A lock that was extended has several agents to write it back, and the latest end stands.
+    if attempt ~= owner and sub(name, 1, 2) == 'l:' then
+      r.attempt = attempt
+    end
+    local sole_keeper = attempt == owner and r.attempt == owner
+    if kind == 'r' or (mode ~= 'c' and (sole_keeper or expires > r.expires)) then
       r.expires, r.length = expires, length
     end
     return 'Y' .. save(name, r)

@@ -160,10 +160,14 @@ impl Keeper {
                     tenancy.phase = Phase::Asking { token: Some(token) };
                     set_timer(&mut self.timers, &mut tenancy.timer, id, Some(now + 2 * self.timing.timeout()));
                 }
-                // One that only lacks a recent check is confirmed by the next beat.
                 for (seat, link) in tenancy.seats.iter().zip(&mut self.links) {
-                    if matches!(seat.vote, Vote::Stored(stored) if stored.token < token) && !link.carries(id) {
-                        link.enqueue(Queue::Asks, id);
+                    match seat.vote {
+                        Vote::Stored(stored) if stored.token < token && !link.carries(id) => {
+                            link.enqueue(Queue::Asks, id)
+                        }
+                        // The beat that follows the check confirms it.
+                        Vote::Stored(stored) if now >= stored.grantable_until => link.check_now(),
+                        _ => {}
                     }
                 }
             }
@@ -172,9 +176,11 @@ impl Keeper {
                 self.end(id);
             }
             Verdict::Taken { .. } | Verdict::Split if tenancy.stirred => self.try_now(id),
+            // It has expired, and the check that can prove it is on its way.
+            Verdict::Taken { free_at, .. } if free_at <= now => self.try_later(now, id),
             Verdict::Taken { free_at, .. } => {
                 tenancy.tries = 0;
-                self.rest(id, free_at.max(now + FIRST_PAUSE));
+                self.rest(id, free_at);
             }
             Verdict::Full => {
                 self.events.push_back(Event::Full(id));

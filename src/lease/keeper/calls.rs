@@ -244,10 +244,13 @@ impl Keeper {
                     || matches!(seat.vote, Vote::Stored(_))
                     || matches!(outcome, Outcome::Yours(_));
                 seat.vote = match outcome {
-                    Outcome::Yours(record) => Vote::Stored(Stored::new(&record, exchange, self.timing)),
+                    Outcome::Yours(record) => Vote::Stored(Stored::new(&record, exchange, self.timing, false)),
                     Outcome::Taken(record) if record.state != State::Reserved => {
                         let left = record.expires_at.saturating_sub(exchange.server_now);
                         let free_at = link.history.clock.trusts_at(now + left, record.expires_at, link.history.longest);
+                        if free_at <= now {
+                            link.check_now();
+                        }
                         Vote::Taken { record: Box::new(record), live: left > 0, free_at }
                     }
                     Outcome::Gone => Vote::Refused,

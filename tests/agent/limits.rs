@@ -1,0 +1,58 @@
+//! The stated limits, and what lies past them.
+
+use crate::support::agent::Agent;
+use crate::support::group::Group;
+use crate::support::redis::Redis;
+use crate::support::{together, until};
+
+/// Claims keys from 32 callers, each until `count` or a refusal. Returns how many were granted.
+fn claim(agent: &Agent, job: &str, keep: &str, count: usize) -> usize {
+    let callers = together(0..32, |caller| {
+        let mut client = agent.client();
+        let mut ask = |key: &usize| {
+            client.ask(&format!("POST /once/{job}?key={caller}-{key}&keep={keep}")).unwrap().status == 200
+        };
+        (0..count / 32).take_while(&mut ask).count()
+    });
+    callers.into_iter().sum()
+}
+
+#[test]
+fn alone_the_leader_keeps_its_lease_at_the_limits_through_a_write_back() {
+    let maximum = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: maximum, maximum },
+    )
+    .unwrap();
+    let mut redis = Redis::start();
+    let group = Group::with(2, &["--redis", &redis.url(), "--lease", "5s"]);
+    let claims = claim(&group[0], "job", "1h", 256_000);
+    assert!((190_000..=210_000).contains(&claims), "{claims}");
+    assert_eq!(group[1].ask("POST /once/job?key=more").status, 507);
+    let held: Vec<_> = (0..10_000).map(|lock| group[0].hold(&format!("lock-{lock}"))).collect();
+    let size = || redis.get::<usize>("HLEN tenure:{test}");
+    let before = size();
+
+    redis.restart();
+    group[1].await_reason("follower");
+    assert_eq!(group[1].ask("POST /once/job?key=31-5000").status, 409);
+    group.is_undisturbed();
+    assert_eq!(redis.get::<usize>("HLEN tenure:{test}"), before);
+    assert_eq!(group[0].metric("tenure_locks_held"), 10_000.0);
+    assert_eq!(group[1].ask("GET /locks/lock-9999").json["token"], held[9_999].1);
+}
+
+#[test]
+fn alone_new_names_every_time_leave_nothing_behind() {
+    let redis = Redis::start();
+    let group = Group::with(1, &["--redis", &redis.url()]);
+    let series = || group[0].ask("GET /metrics").text.lines().count();
+    let before = series();
+    assert_eq!(claim(&group[0], "brief", "500ms", 1_600), 1_600);
+    for lock in 0..200 {
+        group[0].ask(&format!("POST /locks/{lock}?ttl=500ms")).token();
+    }
+    until("the sweep", || redis.get::<usize>("HLEN tenure:{test}") == 4);
+    assert_eq!((series(), group[0].metric("tenure_locks_held")), (before, 0.0));
+}

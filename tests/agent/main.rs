@@ -1,0 +1,19 @@
+//! Real agent processes on real Redis servers, judged by what they answer.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod app_health;
+mod commands;
+mod election;
+mod faults;
+mod http;
+mod jobs;
+mod limits;
+mod locks;
+mod once;
+mod run;
+mod schedule;
+mod security;
+mod settings;
+mod topologies;

@@ -1,0 +1,124 @@
+//! `/once`.
+
+use crate::support::agent::Agent;
+use crate::support::group::Group;
+use crate::support::redis::Redis;
+use crate::support::{eventually, together, until};
+
+/// All agents ask at once. Returns the one winner's token.
+#[track_caller]
+pub fn one_wins(agents: &[Agent], line: &str) -> u64 {
+    let answers = together(agents, |agent| (agent.id.as_str(), agent.ask(line)));
+    let (won, lost): (Vec<_>, Vec<_>) = answers.iter().partition(|(_, answer)| answer.status == 200);
+    assert_eq!(won.len(), 1, "{answers:?}");
+    assert!(lost.iter().all(|(_, answer)| answer.status == 409 && answer.json["holder"] == won[0].0), "{answers:?}");
+    won[0].1.token()
+}
+
+/// Its next time is always months away, so every call means one slot.
+fn distant_cron() -> String {
+    let month = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).month();
+    format!("cron=0+0+1+{}+*&tz=Asia/Shanghai", (month + 5) % 12 + 1)
+}
+
+#[test]
+fn a_slot_stays_claimed_after_its_job_ends_and_its_pod_dies() {
+    let redis = Redis::start();
+    let mut group = Group::behind_relays(&redis, 3);
+    let line = format!("POST /once/report?{}", distant_cron());
+    one_wins(&group, &line);
+    group.iter_mut().for_each(Agent::restart);
+    let late = group[1].ask(&line);
+    assert_eq!(late.status, 409);
+    assert!(late.json["slot"].as_str().unwrap().ends_with("T16:00:00Z"));
+}
+
+#[test]
+fn a_dead_winner_does_not_block_the_next_run() {
+    let redis = Redis::start();
+    let mut group = Group::behind_relays(&redis, 2);
+    let line = "POST /once/tick?cron=*+*+*+*+*+*";
+    let first = group[0].ask(line);
+    group[0].process.kill();
+    let next = eventually("the next slot", || Some(group[1].ask(line)).filter(|answer| answer.status == 200));
+    assert!(next.token() > first.token() && next.json["slot"] != first.json["slot"]);
+}
+
+#[test]
+fn an_interval_job_runs_once_a_period_whatever_the_phases() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 3);
+    let mut callers = group.iter().cycle();
+    let mut win = || Some(callers.next()?.ask("POST /once/sync?every=500ms")).filter(|answer| answer.status == 200);
+    // A token is Redis's time in microseconds, which makes it an exact record of each grant.
+    let tokens: Vec<_> = (0..6).map(|_| eventually("a grant", &mut win).token()).collect();
+    for (periods, token) in (0..).zip(&tokens).skip(1) {
+        assert!(token - tokens[0] >= periods * 500_000 - 50_000, "{tokens:?}");
+    }
+}
+
+#[test]
+fn a_key_is_granted_once_until_it_is_given_back_or_forgotten() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 3);
+    let token = one_wins(&group, "POST /once/mail?key=42");
+    assert_eq!(group[0].ask(&format!("DELETE /once/other?token={token}")).status, 409);
+    assert_eq!(Agent::start("stranger", &redis.url()).ask(&format!("DELETE /once/mail?token={token}")).status, 204);
+    assert!(one_wins(&group, "POST /once/mail?key=42") > token);
+    assert_eq!(group[0].ask(&format!("DELETE /once/mail?token={token}")).status, 409);
+    group[0].ask("POST /once/mail?key=brief&keep=500ms").token();
+    until("the key to be forgotten", || group[1].ask("POST /once/mail?key=brief").status == 200);
+}
+
+#[test]
+fn a_retry_with_the_same_idempotency_key_gets_the_same_answer() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    let line = format!("POST /once/report?{}", distant_cron());
+    let ask = |agent: usize, key: &str| group[agent].ask_with(&line, &format!("Idempotency-Key: {key}\r\n"), "");
+    // The first caller gives up on a lost reply. Its agent must not give back what the retry got.
+    group.relays[0].lose_reply_to("c:report");
+    let mut first = group[0].client();
+    first.send(&line, "Idempotency-Key: run-1\r\n", "").unwrap();
+    group.relays[0].await_loss();
+    let retried = ask(1, "run-1");
+    drop(first);
+    group.is_undisturbed();
+    assert_eq!(ask(0, "run-2").status, 409);
+    assert_eq!((ask(0, "run-1").text, retried.status), (retried.text, 200));
+}
+
+#[test]
+fn a_lost_reply_does_not_lose_the_run() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 1);
+    group.relays[0].lose_reply_to("c:job");
+    group[0].ask("POST /once/job?key=k").token();
+}
+
+#[test]
+fn a_request_that_arrives_after_its_caller_was_refused_claims_nothing() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    group.relays[1].stall(true, false);
+    assert_eq!(group[1].ask("POST /once/job?key=k&timeout=1500ms").status, 503);
+    group[1].process.signal(crate::support::Signal::KILL);
+    group.relays[1].heal();
+    group[0].keeps(group.token);
+    group[0].ask("POST /once/job?key=k").token();
+}
+
+#[test]
+fn a_job_that_falls_into_an_outage_runs_once_and_late() {
+    let mut redis = Redis::start();
+    let group = Group::behind_relays(&redis, 3);
+    redis.process.kill();
+    let line = format!("POST /once/daily?{}", distant_cron());
+    assert_eq!(group[0].ask(&format!("{line}&timeout=200ms")).status, 503);
+    let mut callers: Vec<_> = group.iter().map(|agent| agent.begin(&line)).collect();
+    group[0].await_reason("redis_unreachable");
+    redis.restart();
+    let mut statuses: Vec<_> = callers.iter_mut().map(|caller| caller.receive().unwrap().status).collect();
+    statuses.sort_unstable();
+    assert_eq!(statuses, [200, 409, 409]);
+}

@@ -1,0 +1,106 @@
+//! Flags, variables and the file.
+
+use tempfile::NamedTempFile;
+
+use crate::support::agent::{Agent, outcome, tenure};
+use crate::support::redis::Redis;
+
+fn file(bytes: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    file
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let redis = Redis::start();
+    let config = file(format!("name: file\nlease: 7s\nredis: {}", redis.url()));
+    for (variable, flags, name) in
+        [("", &[][..], "file"), ("variable", &[], "variable"), ("variable", &["--name", "flag"], "flag")]
+    {
+        let (_, text) =
+            outcome(tenure().arg("check").args(flags).env("TENURE_CONFIG", config.path()).env("TENURE_NAME", variable));
+        assert!(text.starts_with(&format!("Election {name}, lease 7s")), "{text}");
+    }
+}
+
+#[test]
+fn variables_that_kubernetes_injects_do_no_harm() {
+    let redis = Redis::start();
+    let mut command = tenure();
+    command.args(["agent", "--name", "test", "--lease", "1s", "--redis", &redis.url()]);
+    for name in [
+        "PORT",
+        "PORT_4040_TCP",
+        "SERVICE_HOST",
+        "SERVICE_PORT",
+        "REDIS_PORT",
+        "REDIS_SERVICE_HOST",
+        "METRICS_PORT",
+        "URL",
+    ] {
+        command.env(format!("TENURE_{name}"), "tcp://127.0.0.1:1");
+    }
+    Agent::launch("a", command).await_term();
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let redis = Redis::with("requirepass 0123");
+    let clean = format!("name: no\nredis-password: 0123\nredis:\n  - {}\n", redis.url());
+    let utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let variants = [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("# comment\n---\n{}\n\nid:\njobs:\n", clean.replace("redis-password", "redisPassword")),
+        clean.replace("redis-password", "redis_password").replace(":\n  -", ":"),
+    ];
+    for bytes in variants.map(String::into_bytes).into_iter().chain([utf16]) {
+        let (code, text) = outcome(tenure().args(["check", "--config"]).arg(file(bytes).path()));
+        assert!(code == 0 && text.starts_with("Election no,"), "{text}");
+    }
+}
+
+#[test]
+fn a_wrong_setting_fails_at_start_naming_it_and_the_fix() {
+    let base = "name: a\nredis: redis://:hunter2@127.0.0.1:1\n";
+    let job = |settings: &str| format!("{base}jobs:\n  - {{name: j, url: 'http://localhost', {settings}}}");
+    for (yaml, flags, cause) in [
+        ("name: a".into(), &[][..], "redis is required"),
+        ("redis: redis://127.0.0.1:1".into(), &[], "name is required"),
+        (format!("{base}leese: 5s"), &[], "did you mean lease?"),
+        (format!("{base}lease: 5"), &[], "lease in the config file must be a duration with a unit"),
+        (format!("{base}log-format: xml"), &[], "one of: text, json"),
+        (format!("{base}name: b"), &[], "name"),
+        (format!("{base}redis-password:hunter2"), &[], "line 3"),
+        ("redis-password:hunter2".into(), &[], "expected mapping"),
+        (format!("{base}\tlease: 5s"), &[], "line"),
+        (format!("{base}redis-password-file: /no/such"), &[], "cannot read /no/such"),
+        (format!("{base}redis-ca-file: /no/such"), &[], "rediss://"),
+        (format!("{base}#{}", "x".repeat(1 << 20)), &[], "larger than 1 MiB"),
+        (job("every: 1m, cron: '@daily'"), &[], "either cron or every"),
+        (job("evry: 1m"), &[], "evry"),
+        (job("every: 1m, headers: 'Bearer hunter2'"), &[], "line 4"),
+        (job("cron: '@daily', timeZone: CST8"), &[], "unknown time zone"),
+        (base.into(), &["--lease", "1ms"], "at least 200ms"),
+        (base.into(), &["--app-probe", "localhost:80"], "tcp://localhost:8080"),
+        (base.into(), &["--redis", "redis://:hunter2"], "--redis URL number 1"),
+        (base.into(), &["redis://:hunter2@host"], "unexpected argument"),
+        (base.into(), &["--redis", "redis://a/1", "--redis", "redis://a/2"], "independent servers"),
+    ] {
+        let (code, text) = outcome(tenure().args(["agent", "--config"]).arg(file(&yaml).path()).args(flags));
+        assert!(code == 2 && text.contains(cause) && !text.contains("hunter2"), "{cause}: {text}");
+    }
+    assert!(outcome(tenure().arg("agent").env("TENURE_LEESE", "5s")).1.contains("did you mean TENURE_LEASE?"));
+}
+
+#[test]
+fn the_manual_lists_every_setting() {
+    let manual = include_str!("../../docs/settings.md");
+    let (_, help) = outcome(tenure().args(["agent", "--help"]));
+    let flags: Vec<_> =
+        help.lines().filter_map(|line| line.split_whitespace().next()).filter(|word| word.starts_with("--")).collect();
+    assert!(flags.len() > 20);
+    for flag in flags {
+        assert!(manual.contains(&format!("`{flag}`")), "{flag}");
+    }
+}

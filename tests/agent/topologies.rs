@@ -1,0 +1,172 @@
+//! Sentinel, Cluster and a quorum.
+
+use crate::commands::{all_explain, check};
+use crate::support::agent::Agent;
+use crate::support::group::Group;
+use crate::support::redis::Redis;
+use crate::support::relay::Relay;
+use crate::support::topology::{Cluster, Sentinels};
+use crate::support::{Signal, until};
+use crate::{locks, once};
+
+fn serves_locks_and_claims(agents: &[Agent]) {
+    locks::excludes(agents);
+    for round in 0..10 {
+        let token = once::one_wins(agents, &format!("POST /once/job?key={round}-{}", fastrand::u64(..)));
+        assert_eq!(agents[round % agents.len()].ask(&format!("DELETE /once/job?token={token}")).status, 204);
+    }
+}
+
+fn has_leader(redis: &Redis) -> bool {
+    redis.try_run(&["HEXISTS", "tenure:{test}", "leader"]).unwrap_or(false)
+}
+
+#[test]
+fn sentinel_a_manual_failover_keeps_the_leader() {
+    let set = Sentinels::start("sentinel resolve-hostnames yes\nsentinel announce-hostnames yes");
+    let group = Group::with(3, &["--redis", &set.url(), "--lease", "4s"]);
+    let token = group[1].ask("POST /locks/x?ttl=1h").token();
+    set.fail_over();
+    group[0].keeps(group.token);
+    serves_locks_and_claims(&group);
+    assert!(set.servers[1].get::<String>("HGET tenure:{test} l:x").contains(&token.to_string()));
+    assert!(check(&["--redis", &set.url()]).1.contains("Sentinel, primary at"));
+    all_explain(&["--redis", &set.url().replace("main", "other")], "know no primary named");
+    all_explain(&["--redis", &set.sentinels[0].url()], "this is a sentinel");
+}
+
+#[test]
+fn sentinel_a_crashed_primary_is_replaced() {
+    let mut set = Sentinels::start("");
+    let group = Group::with(2, &["--redis", &set.url()]);
+    set.servers[0].process.kill();
+    group.next_term(group.token, &[]);
+}
+
+#[test]
+fn sentinel_a_leader_left_with_the_old_primary_and_one_sentinel_stops() {
+    let set = Sentinels::start("");
+    for sentinel in &set.sentinels {
+        (0..2).for_each(|pod| sentinel.run(&format!("ACL SETUSER pod-{pod} on >secret +sentinel")));
+    }
+    let start = |pod: usize| {
+        let id = format!("pod-{pod}");
+        Agent::with(&id, &["--redis", &set.url(), "--sentinel-username", &id, "--sentinel-password", "secret"])
+    };
+    let group = Group::of(2, start);
+    all_explain(
+        &["--redis", &set.url(), "--sentinel-username", "pod-0", "--sentinel-password", "hunter2"],
+        "sentinel refused the login",
+    );
+    // The third sentinel stays with the old primary, which goes on taking writes. The leader hears only those.
+    set.servers.iter().for_each(|server| server.run("ACL SETUSER default -publish"));
+    set.servers[0].run("ACL SETUSER default -replicaof -slaveof");
+    set.sentinels[2].run("ACL SETUSER default -publish");
+    set.sentinels[..2].iter().for_each(|sentinel| sentinel.run("ACL DELUSER pod-0"));
+    until("the promotion", || {
+        let _ = set.sentinels[0].try_run::<String>(&["SENTINEL", "FAILOVER", "main"]);
+        set.servers[1].info("role") == "master"
+    });
+    group.replaces_its_leader();
+    assert_eq!(set.servers[0].info("role"), "master");
+}
+
+#[test]
+fn sentinel_pods_may_all_be_replaced_with_new_addresses() {
+    let mut set = Sentinels::start("");
+    let service = Relay::to(&set.sentinels[0].port);
+    let group = Group::with(2, &["--redis", &format!("redis+sentinel://127.0.0.1:{}/main", service.port.number)]);
+    for _ in 0..3 {
+        set.sentinels.remove(0);
+        service.point_at(&set.sentinels[0].port);
+        set.add_sentinel(0);
+        set.await_acquainted();
+        group[0].keeps(group.token);
+    }
+    set.sentinels[1..].iter().for_each(|sentinel| sentinel.process.signal(Signal::STOP));
+    until("a minority to be too few", || group[0].term().is_none());
+}
+
+#[test]
+fn cluster_a_plain_url_follows_a_migration_and_a_failover() {
+    let cluster = Cluster::start();
+    let urls: Vec<_> =
+        cluster.nodes.iter().map(|node| crate::security::restricted(node, "+asking +cluster|slots")).collect();
+    let group = Group::with(3, &["--redis", &urls[1], "--lease", "4s"]);
+    let token = group[1].ask("POST /locks/x?ttl=1h").token();
+    assert!(check(&["--redis", &urls[1]]).1.contains("Cluster, primary at"));
+    cluster.nodes[3].run("CLUSTER FAILOVER");
+    until("the failover", || {
+        cluster
+            .nodes
+            .iter()
+            .all(|node| node.get::<String>("CLUSTER NODES").contains(&format!("slave {}", cluster.id(3))))
+    });
+    group.is_undisturbed();
+    cluster.begin_migration(3, 2);
+    group[0].keeps(group.token);
+    serves_locks_and_claims(&group);
+    cluster.end_migration(3, 2);
+    group.is_undisturbed();
+    assert!(has_leader(&cluster.nodes[2]));
+    assert_eq!(group[2].ask("GET /locks/x").json["token"], token);
+}
+
+#[test]
+fn cluster_a_frozen_primary_is_replaced() {
+    let cluster = Cluster::start();
+    let group = Group::with(2, &["--redis", &cluster.url()]);
+    cluster.nodes[0].process.signal(Signal::STOP);
+    let (leader, token) = group.next_term(group.token, &[]);
+    cluster.nodes[0].process.signal(Signal::CONT);
+    group[leader].keeps(token);
+}
+
+fn quorum(urls: impl Iterator<Item = String>) -> Vec<String> {
+    urls.flat_map(|url| ["--redis".into(), url]).collect()
+}
+
+#[test]
+fn quorum_keeps_its_leader_as_each_server_in_turn_is_silent_dead_and_empty() {
+    let mut servers = [(); 3].map(|()| Redis::start());
+    let group = Group::with(3, &quorum(servers.iter().map(Redis::url)));
+    let token = group[1].ask("POST /locks/x?ttl=1h").token();
+    for server in &mut servers {
+        server.process.signal(Signal::STOP);
+        serves_locks_and_claims(&group);
+        server.process.kill();
+        group[0].keeps(group.token);
+        server.restart();
+        until("the write-back", || {
+            has_leader(server) && server.get::<String>("HGET tenure:{test} group").contains(" 0 1")
+        });
+    }
+    assert_eq!(group[2].ask("GET /locks/x").json["token"], token);
+    assert_eq!(group[2].changes(), (0.0, 0.0));
+    servers[..2].iter().for_each(|server| server.process.signal(Signal::STOP));
+    until("a minority to be too few", || group[0].term().is_none());
+}
+
+#[test]
+fn quorum_a_server_that_restarts_empty_gives_no_second_majority() {
+    let mut servers = [(); 3].map(|()| Redis::start());
+    let relays = servers.each_ref().map(|server| Relay::to(&server.port));
+    relays[2].cut();
+    let flags = [quorum(relays.iter().map(Relay::url)), quorum(servers.iter().map(Redis::url))];
+    let group = Group::of(2, |pod| Agent::with(&format!("pod-{pod}"), &flags[pod]));
+    group.is_undisturbed();
+    // The leader has the first two. The third is free, and the second forgets.
+    relays[1].cut();
+    servers[1].restart();
+    group.replaces_its_leader();
+}
+
+#[test]
+fn quorum_refuses_servers_that_are_not_independent() {
+    let (one, other) = (Redis::start(), Redis::start());
+    let (alias, replica) = (Relay::to(&one.port), one.replica());
+    for twin in [alias.url(), replica.url()] {
+        let flags = ["--redis", &one.url(), "--redis", &twin, "--redis", &other.url()];
+        all_explain(&flags, &format!("{} and {twin} reach the same server", one.url()));
+    }
+}

@@ -1,0 +1,131 @@
+//! Random calls get the same replies and notices from the model as from the script on a real server.
+
+use std::collections::HashSet;
+use std::mem::discriminant;
+
+use fastrand::Rng;
+use tenure::lease::wire::{CAPACITY, KeepMode, Kind, Memory, Name, Notice, Op, Outcome, Reply, Request, Stake};
+use tenure::store::script::{self, Context};
+
+use crate::model::Model;
+use crate::support::redis::Redis;
+
+const NAMES: [&str; 4] = ["leader", "l:a", "c:job\tkey\t1", "c:job\tevery"];
+const SECOND: u64 = 1_000_000;
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// Owners and tokens come from small sets, so that ops often meet.
+fn op(rng: &mut Rng, tokens: &[u64]) -> Op {
+    let place = rng.usize(..NAMES.len());
+    let (name, kind) = (
+        Name::from(NAMES[place]),
+        [Kind::Renewed, pick(rng, &[Kind::Renewed, Kind::Fixed]), Kind::Fixed, Kind::Paced][place],
+    );
+    let (length, attempt, ticket) = (pick(rng, &[SECOND, 3 * SECOND]), rng.u64(1..4), rng.u64(..4));
+    let stake = Stake { name: name.clone(), kind, length, owner: rng.u64(1..4), attempt };
+    let token = pick(rng, &tokens[tokens.len().saturating_sub(4)..]);
+    match rng.u8(..14) {
+        0..=3 => Op::Acquire { stake, waits: rng.bool(), ticket },
+        4..=6 => {
+            // The model has no index, so two claims of one job never share a token here.
+            let token = if place == 3 { 1 } else { token + (1 << 30) * u64::from(place == 2) };
+            Op::Keep {
+                stake,
+                token,
+                remaining: rng.u64(..4 * SECOND),
+                mode: pick(rng, &[KeepMode::Confirm, KeepMode::Hold, KeepMode::Join]),
+            }
+        }
+        7 | 8 => Op::Release { name, attempt, ticket, quiet: rng.bool() },
+        9 => Op::Extend { name: NAMES[1].into(), token, length: pick(rng, &[0, length]), attempt, ours: rng.bool() },
+        10 => Op::Revoke { name: if place > 1 { "c:job".into() } else { name }, token, ours: rng.bool() },
+        11 => Op::Peek { name },
+        12 => Op::Nominate { name, nominee: pick(rng, &["", "pod-1"]).into() },
+        _ => Op::Note { name, version: (1 << 55) + rng.u64(..6), text: pick(rng, &["", "one", "two"]).into() },
+    }
+}
+
+fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[u64]) -> Request {
+    let epoch = last.map_or(0, |reply| reply.epoch);
+    let mut rarely = || rng.u8(..25) == 0;
+    let (forgot, suspicious, rolled_back, late, restoring) = (rarely(), rarely(), rarely(), rarely(), rarely());
+    let memory = Memory {
+        epoch: if forgot { 0 } else { epoch },
+        suspects: if suspicious { vec![7, epoch] } else { vec![epoch / 10] },
+        last_seen: last.map_or(0, |reply| reply.now + u64::from(rolled_back)),
+        longest: rng.u64(..3 * SECOND),
+        token_ceiling: now + rng.u64(..SECOND),
+        waited: rng.u64(..6 * SECOND),
+        trusted_now: pick(rng, &[0, now - SECOND, now, now + SECOND]),
+        not_after: now - u64::from(late),
+    };
+    let (lease, sweep) = (pick(rng, &[SECOND, SECOND, 2 * SECOND]), pick(rng, &[0, 0, 1_000]));
+    let ops = (0..rng.u8(..5)).map(|_| op(rng, tokens)).collect();
+    Request {
+        memory,
+        nonce: rng.u64(1..),
+        lease,
+        highest_token: pick(rng, tokens),
+        restoring,
+        sweep,
+        capacity: CAPACITY,
+        ops,
+    }
+}
+
+#[test]
+fn the_model_answers_as_the_script_does() {
+    let redis = Redis::start();
+    let (mut connection, mut listener) = (redis.connect().unwrap(), redis.connect().unwrap());
+    let mut published = listener.as_pubsub();
+    published.subscribe("key").unwrap();
+    // The script is unchanged, but for being told the time.
+    let source = include_str!("../../src/store/lease.lua").replace("call('TIME')", "{ 0, call('GET', 'now') }");
+    let hash: String = redis.try_run(&["SCRIPT", "LOAD", &source]).unwrap();
+    let mut kinds = HashSet::new();
+    for seed in 0..300 {
+        redis.run("DEL key");
+        let (mut rng, mut model, mut last) = (Rng::with_seed(seed), Model::default(), None);
+        let (mut now, mut tokens, mut history) = (1_800_000_000 * SECOND, vec![2], "a");
+        for step in 0..60 {
+            now =
+                now + rng.u64(..SECOND / 2) - pick(&mut rng, &[[0; 30].as_slice(), &[SECOND / 4, 5 * SECOND]].concat());
+            history = pick(&mut rng, &[[history; 50].as_slice(), &["a", "b", ""]].concat());
+            let context =
+                Context { key: "key", holder: "pod-0", history, history_is_fresh: true, unproven: rng.u8(..60) == 0 };
+            let request = request(&mut rng, last.as_ref(), now, &tokens);
+            let mut call = redis::cmd("EVALSHA");
+            call.arg(&hash);
+            for arg in script::command(context, &request, false).args_iter().skip(2) {
+                let redis::Arg::Simple(bytes) = arg else { unreachable!() };
+                call.arg(bytes);
+            }
+            let mut pipeline = redis::pipe();
+            pipeline.set("now", now).ignore().add_command(call).publish("key", "end").ignore();
+            let (value,): (redis::Value,) = pipeline.query(&mut connection).unwrap();
+            let messages = std::iter::repeat_with(|| published.get_message().unwrap().get_payload_bytes().to_vec());
+            let notices: Vec<Notice> = messages
+                .take_while(|message| message != b"end")
+                .map(|message| script::notice(&redis::Value::BulkString(message)).unwrap())
+                .collect();
+
+            let expected = model.call(context, &request, now);
+            assert_eq!(
+                (script::reply(&value).unwrap().unwrap(), notices),
+                expected,
+                "seed {seed}, step {step}: {request:#?}"
+            );
+            for (op, outcome) in request.ops.iter().zip(&expected.0.outcomes) {
+                kinds.insert((discriminant(op), discriminant(outcome)));
+                if let (Op::Acquire { .. }, Outcome::Yours(record)) = (op, outcome) {
+                    tokens.push(record.token);
+                }
+            }
+            last = Some(expected.0);
+        }
+    }
+    assert_eq!(kinds.len(), 21, "every op must have met each of its outcomes");
+}

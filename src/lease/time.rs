@@ -77,9 +77,10 @@ impl Timing {
         (self.lease / 4).min(5_000_000)
     }
 
-    /// A renewed lease with less than this left is confirmed before anyone is told of it.
+    /// A renewed lease with less than this left is confirmed before anyone is told of it, so that it
+    /// can outlast a lost reply.
     pub(super) fn worth_granting(self) -> Micros {
-        self.lease / 8
+        self.lease / 3
     }
 
     /// A fixed lease needs a primary check this recent, which leaves its agent half a hold-back

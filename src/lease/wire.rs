@@ -199,6 +199,7 @@ pub enum Notice {
     Freed {
         name: Name,
         token: u64,
+        owner: u64,
     },
     Noted {
         name: Name,

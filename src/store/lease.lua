@@ -69,12 +69,14 @@ end
 
 local in_step = epoch == known_epoch
 counter = max(counter, highest_token)
-if not in_step then
-  if token_ceiling < LAST_TOKEN_FROM_CLOCK then
-    counter = max(counter, token_ceiling)
-  end
-  if held_back then
-    longest = max(longest, known_longest)
+if held_back and not in_step then
+  longest = max(longest, known_longest)
+  if token_ceiling > counter and token_ceiling < LAST_TOKEN_FROM_CLOCK then
+    counter = token_ceiling
+    -- Others can allow for the clock's advance by themselves, but not for a leap beyond it.
+    if counter > now + 2 * longest then
+      publish('C')
+    end
   end
 end
 -- The longest lease is forgotten once no agent has used it for a while.
@@ -176,7 +178,7 @@ local function free(name, r, announce)
     call('HDEL', key, name)
   end
   if announce then
-    publish(format('F%d\t%s', r.token, name))
+    publish(format('F%d\t%s\t%s', r.token, r.owner, name))
   end
 end
 

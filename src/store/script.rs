@@ -159,8 +159,9 @@ fn record(text: &str) -> Option<Record> {
 pub fn notice(message: &Value) -> Option<Notice> {
     Some(match text(message)?.split_at_checked(1)? {
         ("F", rest) => {
-            let (token, name) = rest.split_once('\t')?;
-            Notice::Freed { name: name.into(), token: token.parse().ok()? }
+            let (token, rest) = rest.split_once('\t')?;
+            let (owner, name) = rest.split_once('\t')?;
+            Notice::Freed { name: name.into(), token: token.parse().ok()?, owner: owner.parse().ok()? }
         }
         ("N", name) => Notice::Noted { name: name.into() },
         _ => Notice::Changed,

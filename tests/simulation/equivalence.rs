@@ -57,7 +57,7 @@ fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[u64]) -> Req
         suspects: if suspicious { vec![7, epoch] } else { vec![epoch / 10] },
         last_seen: last.map_or(0, |reply| reply.now + u64::from(rolled_back)),
         longest: rng.u64(..3 * SECOND),
-        token_ceiling: now + rng.u64(..SECOND),
+        token_ceiling: now + rng.u64(..6 * SECOND),
         waited: rng.u64(..6 * SECOND),
         trusted_now: pick(rng, &[0, now - SECOND, now, now + SECOND]),
         not_after: now - u64::from(late),

@@ -58,9 +58,12 @@ impl Model {
         }
         self.clock = now;
         let in_step = self.epoch == memory.epoch;
-        self.counter = self.counter.max(request.highest_token).max(if in_step { 0 } else { memory.token_ceiling });
+        self.counter = self.counter.max(request.highest_token);
         if !in_step && self.held_back {
             self.longest = self.longest.max(memory.longest);
+            let leaps = memory.token_ceiling > self.counter.max(now + 2 * self.longest);
+            notices.extend(leaps.then_some(Notice::Changed));
+            self.counter = self.counter.max(memory.token_ceiling);
         }
         if request.lease >= self.longest || (!self.held_back && now > self.longest_at + 3 * self.longest) {
             (self.longest, self.longest_at) = (request.lease, now);
@@ -156,7 +159,11 @@ impl Run<'_> {
     }
 
     fn free(&mut self, name: &Name, mut entry: Entry, announce: bool) {
-        self.notices.extend(announce.then(|| Notice::Freed { name: name.clone(), token: entry.record.token }));
+        self.notices.extend(announce.then(|| Notice::Freed {
+            name: name.clone(),
+            token: entry.record.token,
+            owner: entry.record.owner,
+        }));
         if entry.record.next > 0 && entry.record.state != State::Reserved {
             (entry.record.state, entry.attempt, entry.length) = (State::Reserved, 0, self.lease / 4);
             entry.record.expires_at = self.now + entry.length;

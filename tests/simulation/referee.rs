@@ -64,7 +64,10 @@ impl Referee {
         self.led_in_calm |= &**name == LEADER && now >= CALM;
         let earlier = self.grants.get(name).cloned().unwrap_or_default();
         let live = |other: &Holding| !other.ended && other.until > now + 2 && !self.is_excused(other);
+        // Tokens can fall only if data is lost, the clock goes back, and no agent saw them.
+        let tokens_rise = witness || !self.clock_stepped;
         match earlier.get(&token) {
+            Some(before) if !tokens_rise && !live(before) => {}
             Some(before) if !before.renewed && self.revoked.contains(&token) => return Ok(()),
             Some(before)
                 if before.renewed && (before.ended || before.agent != holding.agent || before.until + 2 < now) =>
@@ -74,10 +77,7 @@ impl Referee {
             // Whoever extends a lease shares its fate with the agent that had it before.
             Some(before) if self.is_excused(before) => holding = Holding { until: holding.until, ..*before },
             Some(_) => {}
-            // Tokens can fall only if data is lost, the clock goes back, and no agent saw them.
-            None if (witness || !self.clock_stepped)
-                && earlier.last_key_value().is_some_and(|(last, _)| *last > token) =>
-            {
+            None if tokens_rise && earlier.last_key_value().is_some_and(|(last, _)| *last > token) => {
                 return Err(format!("{name:?}: token {token} at {now} is below an earlier one"));
             }
             None => {}

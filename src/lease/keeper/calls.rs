@@ -267,9 +267,11 @@ impl Keeper {
         match notice {
             Notice::Changed => link.look = true,
             Notice::Noted { name } => link.sync_note(&name, false),
-            Notice::Freed { name, token } => {
+            Notice::Freed { name, token, owner } => {
                 link.look |= &*name == LEADER;
-                if let Some(id) = self.holding(&name, token).filter(|id| !self.tenancies[id].is_renewed()) {
+                // In a quorum, a rival's losing try can have had the same token.
+                let ours = |id: &Id| self.tenancies[id].stake.owner == owner && !self.tenancies[id].is_renewed();
+                if let Some(id) = self.holding(&name, token).filter(ours) {
                     self.lose(id, Loss::Released);
                 }
                 if let Some(&first) = self.lines.get(&name).and_then(|line| line.front()) {

@@ -127,6 +127,10 @@ impl Settings {
     /// Checks what no single value can show.
     pub fn store(&self) -> Result<store::Options, String> {
         let group = self.name.clone().ok_or("name is required: set --name, TENURE_NAME, or name in the config file")?;
+        // Every workload of the namespace would then share one election.
+        if group.ends_with('/') {
+            return Err(format!("name {group:?} ends in a slash, so a part is missing; set the annotation tenure/name"));
+        }
         let targets = self.targets()?;
         let identity = match (&self.redis_cert_file, &self.redis_key_file) {
             (Some(certificate), Some(key)) => Some((certificate.clone(), key.clone())),

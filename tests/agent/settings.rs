@@ -81,6 +81,7 @@ fn a_wrong_setting_fails_at_start_naming_it_and_the_fix() {
         (job("evry: 1m"), &[], "evry"),
         (job("every: 1m, headers: 'Bearer hunter2'"), &[], "line 4"),
         (job("cron: '@daily', timeZone: CST8"), &[], "unknown time zone"),
+        (base.into(), &["--name", "shop/"], "a part is missing"),
         (base.into(), &["--lease", "1ms"], "at least 200ms"),
         (base.into(), &["--app-probe", "localhost:80"], "tcp://localhost:8080"),
         (base.into(), &["--redis", "redis://:hunter2"], "--redis URL number 1"),

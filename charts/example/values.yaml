@@ -1,0 +1,16 @@
+replicas: 3
+# Any image with BusyBox's httpd and wget.
+image: docker.io/library/busybox:1.37
+
+# For a trial. To use your own, turn this off and set tenure.redis.
+redis:
+  enabled: true
+  image: docker.io/library/redis:8
+
+tenure:
+  # `make image` builds this.
+  image: localhost/tenure:dev
+  jobs:
+    - name: hello
+      every: 10s
+      url: http://localhost:8080/cgi-bin/hello

@@ -40,6 +40,16 @@ pub async fn try_for(leases: &Leases, ask: Ask, patience: Duration) -> Result<(L
     timeout(patience, decided).await.unwrap_or(Err(Refusal::CannotTell))
 }
 
+/// How long a lock lasts.
+#[derive(Clone, Copy)]
+pub enum Span {
+    Fixed(Duration),
+    /// A `guarded` one's caller needs time to stop, so a release by token waits for the expiry.
+    Open {
+        guarded: bool,
+    },
+}
+
 /// A lock that is renewed until this is dropped.
 pub struct OpenLock {
     pub lease: Lease,
@@ -57,18 +67,17 @@ impl Locks {
         Self { leases, open: Work::default(), work }
     }
 
-    /// Takes a fixed lock if there is a `ttl`, else a renewed one.
     pub async fn take(
         &self,
         name: &str,
-        ttl: Option<Duration>,
+        span: Span,
         wait: Duration,
         patience: Duration,
     ) -> Result<(Lease, Grant), Refusal> {
-        let ask = match ttl {
-            Some(ttl) => Ask::new(field(name), Kind::Fixed, ttl.as_micros() as Micros),
-            None if self.open.count() >= MOST_HELD_OPEN => return Err(Refusal::Full),
-            None => Ask::renewed(field(name)),
+        let ask = match span {
+            Span::Fixed(ttl) => Ask::new(field(name), Kind::Fixed, ttl.as_micros() as Micros),
+            Span::Open { .. } if self.open.count() >= MOST_HELD_OPEN => return Err(Refusal::Full),
+            Span::Open { guarded } => Ask { guarded, ..Ask::renewed(field(name)) },
         };
         if !wait.is_zero() {
             let ticket = jiff::Timestamp::now().as_microsecond().max(1) as u64;

@@ -13,7 +13,7 @@ pub const PREFIX: &str = "c:";
 /// The longest that a caller may wait for Redis.
 pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
 /// A slot stays claimed this long after the next one, for callers that waited or whose clock is slow.
-const SLOT_GRACE: Duration = Duration::from_secs(900);
+pub const SLOT_GRACE: Duration = Duration::from_secs(900);
 
 /// What a caller wants to be the only one for.
 pub enum Occasion {

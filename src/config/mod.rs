@@ -129,7 +129,9 @@ impl Settings {
         let group = self.name.clone().ok_or("name is required: set --name, TENURE_NAME, or name in the config file")?;
         // Every workload of the namespace would then share one election.
         if group.ends_with('/') {
-            return Err(format!("name {group:?} ends in a slash, so a part is missing; set the annotation tenure/name"));
+            return Err(format!(
+                "name {group:?} ends in a slash, so a part is missing; set the annotation tenure/name"
+            ));
         }
         let targets = self.targets()?;
         let identity = match (&self.redis_cert_file, &self.redis_key_file) {

@@ -5,8 +5,11 @@ use tracing::{info, warn};
 use super::{Containers, Election, Ending, Term};
 use crate::clock;
 use crate::lease::wire::LEADER;
-use crate::lease::{Ask, Grant, Moment};
+use crate::lease::{Ask, Grant, Moment, Question};
 use crate::store::{Lease, Standing};
+
+/// A nomination whose author has died is withdrawn after this many renewals.
+const NOMINATION_BEATS: usize = 15;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Transition {
@@ -85,6 +88,7 @@ impl Election {
         info!(token, reason = gained.reason(), "leading");
         report(gained);
 
+        let mut nominated_beats = 0;
         let ending = loop {
             tokio::select! {
                 biased;
@@ -100,6 +104,13 @@ impl Election {
                     let late = settled && grant.deadline.since(clock::now()) < self.leases.timing().lease / 2;
                     self.late_renewals.update(|count| count + u64::from(late));
                     grant = renewed;
+                    let pending = self.leases.outlook().leader.is_some_and(|leader| !leader.record.nominee.is_empty());
+                    nominated_beats = if pending { nominated_beats + 1 } else { 0 };
+                    if nominated_beats == NOMINATION_BEATS * self.leases.servers().len() {
+                        let leases = self.leases.clone();
+                        let withdrawal = Question::Nominate { name: LEADER.into(), nominee: "".into() };
+                        tokio::task::spawn_local(async move { leases.put(withdrawal).await });
+                    }
                 }
             }
         };

@@ -103,20 +103,26 @@ impl Fitness {
         });
     }
 
-    /// Waits for the next change, or for a probation to end.
-    pub async fn changed(&self) {
-        let until = self.get().on_probation_until;
-        let until = if until > clock::now() { until } else { Moment::NEVER };
+    /// Waits for the next change, or for a probation to end. Call it before looking at the condition,
+    /// or a probation that ends in between is missed.
+    pub fn changed(&self) -> impl Future<Output = ()> + use<> {
+        let until = Some(self.get().on_probation_until).filter(|until| *until > clock::now()).unwrap_or(Moment::NEVER);
         let mut changes = self.condition.subscribe();
-        tokio::select! {
-            _ = changes.changed() => {}
-            () = clock::sleep_until(until) => {}
+        async move {
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = clock::sleep_until(until) => {}
+            }
         }
     }
 
     pub async fn wait_for(&self, reached: impl Fn(&Condition) -> bool) {
-        while !reached(&self.get()) {
-            self.changed().await;
+        loop {
+            let changed = self.changed();
+            if reached(&self.get()) {
+                return;
+            }
+            changed.await;
         }
     }
 }

@@ -128,10 +128,14 @@ impl Election {
     /// Waits until `reached` holds of the election.
     pub async fn wait_for(&self, reached: impl Fn(&Self) -> bool) {
         let mut changes = self.leases.changes();
-        while !reached(self) {
+        loop {
+            let fitness_changed = self.fitness.changed();
+            if reached(self) {
+                return;
+            }
             tokio::select! {
                 _ = changes.changed() => {}
-                () = self.fitness.changed() => {}
+                () = fitness_changed => {}
             }
         }
     }

@@ -11,7 +11,7 @@ use super::params::Params;
 use super::reply::{self, Problem, Reply, Response};
 use crate::election::Election;
 use crate::lease::{Answer, Grant};
-use crate::locks::Refusal;
+use crate::locks::{Refusal, Span};
 use crate::status::Parts;
 use crate::{clock, text};
 
@@ -61,13 +61,13 @@ fn ttl(params: &mut Params) -> Result<Option<Duration>, Problem> {
 async fn take(parts: &Parts, name: &str, mut params: Params, patience: Duration) -> Reply {
     let arrival = clock::now();
     let (ttl, wait) = (ttl(&mut params)?, params.wait()?.unwrap_or_default());
-    let hold =
-        params.parsed("hold", |text| text.to_ascii_lowercase().parse().map_err(|_| "must be true or false".into()))?;
+    let span = match (ttl, params.flag("hold")?) {
+        (Some(ttl), false) => Span::Fixed(ttl),
+        (None, true) => Span::Open { guarded: params.flag("guarded")? },
+        _ => return Err(Problem::bad("give either ttl, such as ttl=30s, or hold=true")),
+    };
     params.finish()?;
-    if ttl.is_some() == hold.unwrap_or(false) {
-        return Err(Problem::bad("give either ttl, such as ttl=30s, or hold=true"));
-    }
-    match parts.locks.take(name, ttl, wait, patience).await {
+    match parts.locks.take(name, span, wait, patience).await {
         Ok((lease, grant)) if ttl.is_some() => {
             lease.leave();
             Ok(granted(grant))

@@ -66,6 +66,12 @@ impl Params {
         self.text(name).map(|value| parse(&value).map_err(|why| Problem::bad(format!("{name} {why}")))).transpose()
     }
 
+    pub fn flag(&mut self, name: &str) -> Result<bool, Problem> {
+        let flag =
+            self.parsed(name, |text| text.to_ascii_lowercase().parse().map_err(|_| "must be true or false".into()))?;
+        Ok(flag.unwrap_or(false))
+    }
+
     pub fn wait(&mut self) -> Result<Option<Duration>, Problem> {
         self.parsed("wait", text::duration)
     }

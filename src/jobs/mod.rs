@@ -54,6 +54,7 @@ struct Entry {
     job: Rc<Job>,
     /// An edited schedule, like a new one, does not reach into the past.
     edited: Option<Timestamp>,
+    first_seen: Timestamp,
 }
 
 pub struct Jobs {
@@ -78,7 +79,8 @@ impl Jobs {
             let edited = before
                 .get(&name)
                 .and_then(|old| if old.job.schedule == job.schedule { old.edited } else { Some(clock::wall()) });
-            self.entries.borrow_mut().insert(name.clone(), Entry { job: Rc::new(job), edited });
+            let first_seen = before.get(&name).map_or_else(clock::wall, |old| old.first_seen);
+            self.entries.borrow_mut().insert(name.clone(), Entry { job: Rc::new(job), edited, first_seen });
             if self.runners.borrow_mut().insert(name.clone()) {
                 tokio::task::spawn_local(self.clone().run(name));
             }
@@ -89,7 +91,7 @@ impl Jobs {
     pub fn statuses(&self) -> Vec<JobStatus> {
         let now = clock::wall();
         let status = |entry: &Entry| {
-            let progress = self.progress(&entry.job.name);
+            let progress = self.progress(entry);
             let running = progress.last_run.as_ref().filter(|run| run.outcome == Outcome::Running);
             let waiting_since = match running {
                 // A run that outlasts every try's timeout has lost its pod.
@@ -108,7 +110,8 @@ impl Jobs {
         self.entries.borrow().values().map(status).collect()
     }
 
-    fn progress(&self, job: &str) -> Progress {
-        self.election.leases.note(&progress::lease_name(job)).unwrap_or_else(|| Progress::new(clock::wall()))
+    fn progress(&self, entry: &Entry) -> Progress {
+        let stored: Option<Progress> = self.election.leases.note(&progress::lease_name(&entry.job.name));
+        stored.unwrap_or_else(|| Progress::new(entry.first_seen)).believable(clock::wall(), entry.first_seen)
     }
 }

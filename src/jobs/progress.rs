@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::once::SLOT_GRACE;
+use crate::schedule::between;
+
 /// The name of both the lock around a job's runs and the note of its progress.
 pub fn lease_name(job: &str) -> String {
     format!("j:{job}")
@@ -55,12 +58,25 @@ pub struct Progress {
     pub last_success: Option<Timestamp>,
     pub last_run: Option<Run>,
     pub failing: bool,
+    /// The token of the lock that this was written under, which is Redis's time in microseconds.
+    pub token: u64,
 }
 
 impl Progress {
     /// A new job does not run for the past.
     pub fn new(first_seen: Timestamp) -> Self {
-        Self { done: first_seen, last_success: None, last_run: None, failing: false }
+        Self { done: first_seen, last_success: None, last_run: None, failing: false, token: 0 }
+    }
+
+    /// Undoes the work of a pod whose clock was far ahead of both this one's and Redis's, as that would
+    /// silence the job until then. `first_seen` stands in for Redis's time before the first run.
+    pub fn believable(mut self, now: Timestamp, first_seen: Timestamp) -> Self {
+        let written =
+            Timestamp::from_microsecond(self.token as i64).ok().filter(|_| self.token > 0).unwrap_or(first_seen);
+        if between(now.max(written), self.done) > SLOT_GRACE {
+            self.done = written;
+        }
+        self
     }
 
     /// Closes a run whose pod no longer holds the job's lock.
@@ -82,5 +98,24 @@ impl Progress {
             self.last_success = Some(now);
         }
         self.last_run = Some(run);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_whose_clock_leapt_ahead_does_not_silence_the_job() {
+        let hour = |hour: i64| Timestamp::from_second(1_800_000_000 + 3600 * hour).unwrap();
+        let progress =
+            |done, written: Timestamp| Progress { token: written.as_microsecond() as u64, ..Progress::new(done) };
+        assert_eq!(progress(hour(24), hour(1)).believable(hour(2), hour(0)).done, hour(1));
+        assert_eq!(Progress::new(hour(24)).believable(hour(2), hour(0)).done, hour(0));
+        assert_eq!(
+            progress(hour(24), hour(24)).believable(hour(2), hour(0)).done,
+            hour(24),
+            "this pod is the slow one"
+        );
     }
 }

@@ -28,11 +28,16 @@ impl Jobs {
         leases.write_note(&lease_name, 1, &Progress::new(clock::wall()));
         while let Some(entry) = self.entry(&name) {
             let stale = || self.entry(&name).is_none_or(|current| !Rc::ptr_eq(&current.job, &entry.job));
-            if !self.has_work(&entry) {
+            let to_next_tick = || {
                 let now = clock::wall();
-                let pause = entry.job.schedule.next(now).map_or(LONGEST_SLEEP, |next| between(now, next));
-                let _ = timeout(pause.min(LONGEST_SLEEP), self.election.wait_for(|_| stale() || self.has_work(&entry)))
-                    .await;
+                entry.job.schedule.next(now).map_or(LONGEST_SLEEP, |next| between(now, next))
+            };
+            if !self.has_work(&entry) {
+                let _ = timeout(
+                    to_next_tick().min(LONGEST_SLEEP),
+                    self.election.wait_for(|_| stale() || self.has_work(&entry)),
+                )
+                .await;
                 continue;
             }
             let mut lock = leases.ask(Ask::renewed(lease_name.as_str()).waiting(0));
@@ -43,7 +48,7 @@ impl Jobs {
             let missed = self.run_locked(&entry, &mut lock).await;
             drop(lock);
             if missed {
-                sleep(PAUSE_AFTER_MISS).await;
+                sleep(to_next_tick().min(PAUSE_AFTER_MISS)).await;
             }
         }
         leases.forget_note(&lease_name);
@@ -60,7 +65,7 @@ impl Jobs {
 
     /// A run in flight is waited for too, so that its end is recorded even if its pod dies.
     fn has_work(&self, entry: &Entry) -> bool {
-        let progress = self.progress(&entry.job.name);
+        let progress = self.progress(entry);
         let running = progress.last_run.as_ref().is_some_and(|run| run.outcome == Outcome::Running);
         self.may_run(&entry.job) && (running || due(entry, &progress).is_some())
     }
@@ -75,7 +80,7 @@ impl Jobs {
             leases.write_note(&lease_name(&job.name), version, progress);
             version += 1;
         };
-        let mut progress = self.progress(&job.name);
+        let mut progress = Progress { token, ..self.progress(entry) };
         if progress.close_abandoned_run() {
             share(&progress);
         }
@@ -88,6 +93,8 @@ impl Jobs {
             status: None,
         };
         let already_missed = progress.last_run.as_ref().is_some_and(|last| last.outcome == Outcome::Undelivered);
+
+        let give_back_time = Duration::from_micros(4 * leases.timing().lease);
 
         // Connecting first means that a claim is rarely spent on an app that is not there.
         if let Some(sender) = delivery::connect(job).await {
@@ -109,6 +116,8 @@ impl Jobs {
                         claim.leave();
                     }
                 }
+                // A pod that lost the reply to its claim gives it back once it reaches Redis again.
+                Err(Refusal::Taken(_)) if between(scheduled, run.started) < give_back_time => return true,
                 Err(Refusal::Taken(record)) => {
                     (run.pod, run.outcome) = (record.holder.to_string(), Outcome::Interrupted)
                 }

@@ -17,11 +17,13 @@ pub struct Ask {
     pub ticket: u64,
     /// Asks with one key get one grant.
     pub key: Option<u64>,
+    /// A release by token frees it only at expiry, even through this agent.
+    pub guarded: bool,
 }
 
 impl Ask {
     pub fn new(name: impl Into<Name>, kind: Kind, length: Micros) -> Self {
-        Self { name: name.into(), kind, length, waits: false, ticket: 0, key: None }
+        Self { name: name.into(), kind, length, waits: false, ticket: 0, key: None, guarded: false }
     }
 
     pub fn renewed(name: impl Into<Name>) -> Self {
@@ -153,6 +155,7 @@ pub struct Tenancy {
     pub waits: bool,
     pub ticket: u64,
     pub keyed: bool,
+    pub guarded: bool,
     pub phase: Phase,
     pub seats: Box<[Seat]>,
     pub timer: Option<Moment>,
@@ -174,6 +177,7 @@ impl Tenancy {
             waits: ask.waits,
             ticket: ask.ticket,
             keyed: ask.key.is_some(),
+            guarded: ask.guarded,
             phase: Phase::Resting,
             seats: vec![Seat::default(); servers].into(),
             timer: None,

@@ -63,6 +63,9 @@ impl Cluster {
         let mut values = Err(Error::Timeout);
         for ip in self.peers.dialer.resolve(node).await? {
             values = self.peers.ask(node, ip, &pipeline).await;
+            if values.is_err() {
+                self.peers.dialer.resolver.demote(&node.host, ip);
+            }
             if !matches!(values, Err(Error::Connect { .. })) {
                 break;
             }

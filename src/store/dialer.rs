@@ -28,7 +28,7 @@ pub(super) struct Dialer {
     database: u16,
     tls: Option<TlsFiles>,
     pub timeout: Duration,
-    resolver: Resolver,
+    pub resolver: Resolver,
     /// What last worked. A rotated file may arrive before the server accepts it, or half written.
     proven: RefCell<Option<Rc<Credentials>>>,
 }

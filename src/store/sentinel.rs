@@ -109,7 +109,7 @@ impl Sentinels {
 
     fn tally(&self, opinions: &BTreeMap<String, Opinion>) -> Result<Address, Error> {
         let views: Vec<_> = opinions.values().map(|opinion| (opinion.others.len() + 1, opinion.quorum)).collect();
-        let needed = needed(&views, self.most_alive.get().max(opinions.len()));
+        let needed = needed(&views, self.most_alive.get().max(opinions.len()).max(self.seeds.len()));
         let votes = |primary: &Address| opinions.values().filter(|opinion| opinion.primary == *primary).count();
         match opinions.values().map(|opinion| (votes(&opinion.primary), &opinion.primary)).max() {
             Some((agreeing, primary)) if agreeing >= needed => Ok(primary.clone()),
@@ -120,9 +120,10 @@ impl Sentinels {
     fn remember(&self, opinions: &BTreeMap<String, Opinion>, agreed: bool) {
         let mut learned = self.learned.borrow_mut();
         let mut most_alive = self.most_alive.get().max(opinions.len());
-        if agreed {
+        // With no sentinel missing by anyone's count, any that are gone were removed on purpose.
+        let whole = |opinion: &Opinion| opinion.others.len() + 1 == opinions.len() && opinion.quorum <= opinions.len();
+        if agreed || (!opinions.is_empty() && opinions.values().all(whole)) {
             learned.clear();
-            // Sentinels that all have forgotten were removed on purpose.
             most_alive = most_alive.min(opinions.values().map(|opinion| opinion.others.len() + 1).max().unwrap_or(0));
         }
         learned.extend(opinions.values().flat_map(|opinion| opinion.others.iter().cloned()));
@@ -133,7 +134,7 @@ impl Sentinels {
 /// How many sentinels must agree, given how many each knows of and its quorum.
 ///
 /// A sentinel never forgets a replaced one, so the smallest view is the truest. But one that has
-/// just started knows too few, so the quorum and the most ever seen alive are floors.
+/// just started knows too few, so the quorum, and the most seen alive or named in the URL, are floors.
 fn needed(views: &[(usize, usize)], most_alive: usize) -> usize {
     let majority = |count: usize| count / 2 + 1;
     let known = views.iter().map(|(known, _)| *known);

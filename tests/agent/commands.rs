@@ -64,6 +64,18 @@ fn transfer_chooses_the_leader_or_changes_nothing() {
 }
 
 #[test]
+fn a_nomination_does_not_outlive_its_author() {
+    let redis = Redis::start();
+    let mut group = Group::behind_relays(&redis, 2);
+    let nominated = || redis.get::<String>("HGET tenure:{test} leader").ends_with("later");
+    let _asking = group[1].begin("POST /leader/transfer?to=later");
+    until("the nomination", nominated);
+    group[1].process.kill();
+    until("its withdrawal", || !nominated());
+    assert_eq!(group[0].term(), Some(group.token));
+}
+
+#[test]
 fn check_reports_what_it_reached_and_disturbs_nothing() {
     let redis = Redis::with("maxmemory 100mb\nmaxmemory-policy allkeys-lru");
     let group = Group::behind_relays(&redis, 1);

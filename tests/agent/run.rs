@@ -74,6 +74,11 @@ fn the_command_stops_first_when_the_agent_is_killed() {
 }
 
 #[test]
+fn the_command_stops_first_when_its_lock_is_released_by_token() {
+    stops_first(|group, command| _ = group[0].ask(&format!("DELETE /locks/x?token={}", command.start(0)[0])));
+}
+
+#[test]
 fn the_command_stops_first_when_the_wrapper_is_killed() {
     stops_first(|_, command| command.wrapper.kill());
 }

@@ -198,7 +198,8 @@ impl Run<'_> {
                 return Outcome::Yours(self.save(name, entry));
             }
             Some(Entry { record, .. }) if record.state == State::Reserved => {
-                if record.expires_at > now && (ticket == 0 || ticket > record.next) {
+                let for_another = ticket == 0 || ticket > record.next;
+                if record.expires_at > now && for_another {
                     return Outcome::Taken(record);
                 }
             }

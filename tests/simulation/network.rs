@@ -69,8 +69,8 @@ impl World {
         }
     }
 
-    pub fn execute(&mut self, index: usize, life: u32, server: usize, call: Box<Call>) {
-        let Call { request, connection, timeout } = *call;
+    pub fn execute(&mut self, index: usize, life: u32, server: usize, call: Call) {
+        let Call { request, connection, timeout } = call;
         let machine = &mut self.machines[connection.machine];
         let mut answer = Message::Broken;
         if machine.run_id == connection.run_id {

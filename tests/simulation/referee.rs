@@ -67,8 +67,8 @@ impl Referee {
         // Tokens can fall only if data is lost, the clock goes back, and no agent saw them.
         let tokens_rise = witness || !self.clock_stepped;
         match earlier.get(&token) {
-            Some(before) if !tokens_rise && !live(before) => {}
             Some(before) if !before.renewed && self.revoked.contains(&token) => return Ok(()),
+            Some(before) if !tokens_rise && !live(before) => {}
             Some(before)
                 if before.renewed && (before.ended || before.agent != holding.agent || before.until + 2 < now) =>
             {

@@ -186,7 +186,7 @@ impl World {
     fn happen(&mut self, agent: usize, life: u32, happening: Happening) -> Result<(), String> {
         // A request in flight arrives whatever has become of its sender.
         if let Happening::Message(server, Message::Request(call)) = happening {
-            self.execute(agent, life, server, call);
+            self.execute(agent, life, server, *call);
             return Ok(());
         }
         if life != self.agents[agent].life {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -25,7 +26,7 @@ pub async fn guard() -> io::Result<()> {
         let line = tokio::select! {
             biased;
             line = lines.next_line() => line.ok().flatten(),
-            () = clock::sleep_until(deadline) => None,
+            () = reach(deadline) => None,
         };
         let Some((pid, until)) = line.as_ref().and_then(|line| line.split_once(' ')) else { break };
         (group, deadline) = (pid.parse().ok().and_then(Pid::from_raw), Moment(until.parse().unwrap_or(0)));
@@ -35,6 +36,13 @@ pub async fn guard() -> io::Result<()> {
         await_group_end(group).await;
     }
     Ok(())
+}
+
+/// Timers stop while the machine is suspended and the deadline does not, so this keeps looking.
+async fn reach(deadline: Moment) {
+    while clock::now() < deadline {
+        clock::sleep_until(deadline.min(clock::now() + Duration::from_millis(100))).await;
+    }
 }
 
 /// Becomes the command. It dies with the wrapper even before the guard has heard of it.

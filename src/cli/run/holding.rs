@@ -34,7 +34,8 @@ impl Holding {
     pub async fn begin(response: Response<Incoming>, connection: OwnedFd, sent: Moment) -> Option<Self> {
         let body = response.into_body();
         let mut holding = Self { token: 0, deadline: sent, longest: 0, connection, body, unread: Vec::new(), sent };
-        (holding.renewed().await && clock::now() < holding.stop_at()).then_some(holding)
+        // An agent that was slow to read the request would make every deadline seem that much earlier.
+        (holding.renewed().await && holding.deadline.since(clock::now()) > holding.longest / 4 * 3).then_some(holding)
     }
 
     /// When to ask the command to stop, so that it has a moment to do so before the deadline.

@@ -136,7 +136,7 @@ async fn permit(options: &Options, claim: &mut Option<u64>) -> Result<Option<(u6
     let Some(lock) = &options.lock else { return Ok(claim.map(|token| (token, None))) };
     let wait = options.wait.unwrap_or_default();
     let (path, sent) = (named_path("/locks", lock), clock::now());
-    let params = [("hold", "true".into()), ("wait", text::show(wait)), timeout];
+    let params = [("hold", "true".into()), ("guarded", "true".into()), ("wait", text::show(wait)), timeout];
     let taking = async {
         let (response, connection) = options.agent.open(Method::POST, &path, &params).await.map_err(cannot_tell)?;
         if response.status() != StatusCode::OK {

@@ -17,7 +17,7 @@ impl Keeper {
             Question::Extend { name, token, .. } => ours = self.holding(name, *token).is_some(),
             Question::Revoke { name, token } => {
                 // Dropped first, so that it is neither renewed nor written back meanwhile.
-                if let Some(held) = self.holding(name, *token)
+                if let Some(held) = self.holding(name, *token).filter(|held| !self.tenancies[held].guarded)
                     && let Some(tenancy) = self.remove(held)
                 {
                     self.events.push_back(Event::Lost(held, Loss::Released));

@@ -1,0 +1,70 @@
+# Each target installs what it lacks, and leaves nothing running.
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenure
+PYTHON := PYTHONPATH=scripts $(TOOLS)/python/bin/python
+IMAGE ?= localhost/tenure:dev
+# The agent tests mostly wait for leases. Those named alone_ need the machine to themselves.
+AGENT_TESTS := cargo test --locked --test agent -- --test-threads 8 --skip alone_
+HOST := $(shell rustc --print host-tuple 2>/dev/null)
+
+.PHONY: demo test test-versions lint e2e chaos bench image manifests picture
+
+demo:
+	@scripts/tools.sh build redis
+	cargo build --locked
+	python3 scripts/demo.py
+
+test:
+	@scripts/tools.sh build redis test python
+	cargo test --locked --lib --test simulation
+	$(AGENT_TESTS)
+	cargo test --locked --test agent -- --test-threads 1 alone_
+	$(PYTHON) -m pytest tests/system
+
+test-versions:
+	@scripts/tools.sh build redis test versions
+	set -e; for server in $(TOOLS)/redis-*/bin/redis-server $(TOOLS)/valkey/bin/valkey-server; do \
+		$$server --version; export REDIS_SERVER=$$server; \
+		cargo test --locked --test simulation equivalence; \
+		$(AGENT_TESTS) election:: faults:: locks:: once:: security:: topologies::; \
+	done
+
+lint:
+	@scripts/tools.sh build redis python lint
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test chaos -- -D warnings
+	$(PYTHON) -m ruff format --check --quiet .
+	$(PYTHON) -m ruff check --quiet .
+	$(PYTHON) -m mypy
+	shellcheck .ci/run scripts/*.sh examples/*.sh tests/cluster/app/*.sh
+	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- src/store/*.lua
+	$(TOOLS)/actionlint/bin/actionlint
+	$(TOOLS)/npm/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module node16 \
+		--typeRoots $(TOOLS)/npm/node_modules/@types --types node examples/*.mjs
+	javac -Xlint:all -Werror -d target/java examples/*.java
+
+e2e:
+	@scripts/tools.sh build redis python helm
+	$(PYTHON) -m pytest tests/chart
+	scripts/with-cluster.sh env $(PYTHON) -m pytest tests/cluster
+
+chaos:
+	@scripts/tools.sh build redis
+	cargo test --locked --test chaos
+
+# PARTS picks from those that `benches/run.py --help` lists.
+bench:
+	@scripts/tools.sh build redis python helm bench
+	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)
+	TENURE=target/$(HOST)/release/tenure PATH=$(TOOLS)/kubernetes/bin:$$PATH:/usr/sbin $(PYTHON) benches/run.py $(PARTS)
+
+image:
+	$(if $(shell command -v docker),docker,buildah) build -t $(IMAGE) .
+
+manifests:
+	@scripts/tools.sh redis python helm
+	$(PYTHON) scripts/monitoring_files.py
+
+picture:
+	@scripts/tools.sh build redis
+	cargo build --locked
+	python3 scripts/picture.py --record

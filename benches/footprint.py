@@ -1,0 +1,48 @@
+"""What an agent costs at rest, and for each request."""
+
+import io
+import statistics
+import tarfile
+import time
+
+from failover import pair
+from harness import TENURE, Lab, Program, request
+from measure import cpu_seconds, report, resident_mib, wrk
+
+IDLE_SECONDS, ROUNDS = 60, 5
+NGINX = """daemon off; master_process off; pid %(folder)s/nginx.pid; error_log stderr; events {}
+http { access_log off; keepalive_requests 1000000000; default_type application/json;
+  server { listen 127.0.0.1:%(port)d; location / { return 200 '%(body)s'; } } }"""
+
+
+def http(lab: Lab) -> None:
+    (_, agent, _), port = pair(lab), lab.port()
+    body = '{"is_leader":true,"name":"a","token":1798906249123456,"expires_in_ms":4300}'
+    (lab.folder / "nginx.conf").write_text(NGINX % {"folder": lab.folder, "port": port, "body": body})
+    servers = {"Tenure": agent, "nginx": lab.start(Program, port, ["nginx", "-c", lab.folder / "nginx.conf"])}
+    rounds: dict[str, list[tuple[float, float, float]]] = {name: [] for name in servers}
+    for name, server in [*servers.items()] * ROUNDS:
+        before = cpu_seconds(server)
+        load = wrk(f"http://127.0.0.1:{server.port}/leader", 4, "-t1", "-c32")
+        rounds[name].append(((cpu_seconds(server) - before) / load.requests, load.per_second, load.p99))
+    medians = {name: [*map(statistics.median, zip(*figures, strict=True))] for name, figures in rounds.items()}
+    for name, (cpu, rate, p99) in medians.items():
+        ratio = f"{cpu / medians['nginx'][0]:.2f}x nginx"
+        report(f"GET /leader: {name}", f"{cpu * 1e6:.1f} µs of CPU, {ratio}, {rate:,.0f}/s, p99 {p99 * 1e3:.2f} ms")
+
+
+def idle(lab: Lab) -> None:
+    agents = pair(lab)[1:]
+    for agent in agents:
+        request(agent.metrics_port, "GET /metrics")
+    time.sleep(5)
+    before = [*map(cpu_seconds, agents)]
+    time.sleep(IDLE_SECONDS)
+    for role, agent, start in zip(["leader", "follower"], agents, before, strict=True):
+        millicores = (cpu_seconds(agent) - start) / IDLE_SECONDS * 1e3
+        report(f"Idle {role}", f"{resident_mib(agent):.1f} MiB, {millicores:.2f} millicores")
+    layers = io.BytesIO()
+    with tarfile.open(fileobj=layers, mode="w:gz", compresslevel=6, dereference=True) as image:
+        image.add(TENURE)
+        image.add("/etc/ssl/certs/ca-certificates.crt")
+    report("The image's files, compressed", f"{layers.tell() / 1e6:.2f} MB")

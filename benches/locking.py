@@ -1,0 +1,73 @@
+"""Locks, beside etcd's and redis-py's."""
+
+import multiprocessing
+import random
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import redis
+
+import etcd
+from failover import pair
+from harness import Lab
+from measure import SETTLE, Caller, lock_load, report, report_times, timed
+
+HANDOFFS, ROUNDS, SECONDS, CALLERS = 200, 3, 5, 32
+
+
+def redis_py_handoff(client: redis.Redis) -> float:
+    holder, waiter = (client.lock("bench", timeout=30, thread_local=False) for _ in range(2))
+    holder.acquire()
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(waiter.acquire)
+        # The waiter polls, so the release must fall anywhere in its period.
+        time.sleep(random.uniform(0.01, 0.01 + waiter.sleep))
+        took = timed(holder.release, waiting.result)
+    waiter.release()
+    return took
+
+
+def handoff(lab: Lab) -> None:
+    (server, one, other), etcd_handoff = pair(lab), etcd.contest(lab, "lock", "bench")
+    holder, waiter, client = Caller(one.port), Caller(other.port), redis.Redis("127.0.0.1", server.port)
+    token = holder.ask("POST /locks/bench?ttl=30s")
+    ours, etcds, redis_pys = [], [], []
+    for _ in range(HANDOFFS):
+        waiter.begin("POST /locks/bench?ttl=30s&wait=1m")
+        time.sleep(SETTLE)
+        start = time.perf_counter()
+        holder.begin(f"DELETE /locks/bench?token={token}")
+        token = waiter.granted()
+        ours.append(time.perf_counter() - start)
+        holder.granted()
+        holder, waiter = waiter, holder
+        etcds.append(etcd_handoff())
+        redis_pys.append(redis_py_handoff(client))
+    report_times("Lock to a waiter: Tenure", ours)
+    report_times("Lock to a waiter: etcdctl lock", etcds, ours)
+    report_times("Lock to a waiter: redis-py", redis_pys, ours)
+
+
+def redis_py_cycles(port: int, start: float, caller: int) -> int:
+    lock, cycles = redis.Redis("127.0.0.1", port).lock(f"bench-{caller}", timeout=30), 0
+    time.sleep(max(0, start - time.monotonic()))
+    while time.monotonic() < start + SECONDS:
+        with lock:
+            cycles += 1
+    return cycles
+
+
+def throughput(lab: Lab) -> None:
+    server, agent, _ = pair(lab)
+    ours, theirs = [], []
+    for _ in range(ROUNDS):
+        ours.append(lock_load(f"127.0.0.1:{agent.port}", SECONDS).per_second / 2)
+        # Processes rather than threads, which would queue for the interpreter.
+        with multiprocessing.Pool(CALLERS) as pool:
+            cycles = pool.map(partial(redis_py_cycles, server.port, time.monotonic() + 0.5), range(CALLERS), 1)
+        theirs.append(sum(cycles) / SECONDS)
+    rate, peer = statistics.median(ours), statistics.median(theirs)
+    report("Lock and unlock, 32 callers: Tenure", f"{rate:,.0f}/s, {rate / peer:.1f}x redis-py")
+    report("Lock and unlock, 32 callers: redis-py", f"{peer:,.0f}/s")

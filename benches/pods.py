@@ -1,0 +1,124 @@
+"""In real pods, beside client-go's election. scripts/with-cluster.sh runs this."""
+
+import json
+import os
+import random
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.request import urlopen
+
+from charts import adopted
+from cluster import Namespace, soon
+from measure import lock_load, report, report_times, timed, wrk
+from topologies import certificate
+
+TLS_REDIS = "redis-server --port 0 --tls-port 6379 --tls-auth-clients no --protected-mode no"
+
+
+def start_tls_redis(shop: Namespace, folder: Path) -> None:
+    certificate(folder)
+    shop.kubectl(
+        "create",
+        "secret",
+        "generic",
+        "tls",
+        *(f"--from-file={folder}/{name}" for name in ["ca.crt", "tls.crt", "tls.key"]),
+    )
+    shop.start_redis()
+    command = f"{TLS_REDIS} --tls-cert-file /tls/tls.crt --tls-key-file /tls/tls.key".split()
+    container = {"name": "redis", "command": command, "volumeMounts": [{"name": "tls", "mountPath": "/tls"}]}
+    spec = {"containers": [container], "volumes": [{"name": "tls", "secret": {"secretName": "tls"}}]}
+    shop.kubectl("patch", "deployment", "redis", "-p", json.dumps({"spec": {"template": {"spec": spec}}}))
+    shop.rolled_out("deployment/redis")
+
+
+def address(shop: Namespace, pod: str) -> str:
+    return str(shop.get("pod", pod)["status"]["podIP"])
+
+
+def app_killed(shop: Namespace) -> float:
+    old = shop.leader()
+    [new] = set(shop.pods()) - {old}
+    soon("the follower", lambda: shop.status(new).get("reason") == "follower")
+    with ThreadPoolExecutor(1) as pool:
+        yes = pool.submit(lambda: urlopen(f"http://{address(shop, new)}:4041/leader?wait=1m") and time.time())
+        # A container's first process can't be killed from inside, so the app exits by itself, and says when.
+        died = float(
+            shop.in_app(old, "touch /tmp/crash; while :; do cut -d' ' -f1 /proc/uptime; usleep 10000; done").split()[-1]
+        )
+        took = yes.result() - (time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + died)
+    shop.kubectl("delete", "pod", old)
+    shop.rolled_out("deployment/web")
+    return float(took)
+
+
+def throttled(shop: Namespace) -> None:
+    """Opens the app's port to the node, so that the load can come from outside the limit."""
+    sidecar = {
+        "name": "tenure",
+        "env": [{"name": "TENURE_LISTEN", "value": "0.0.0.0:4040"}],
+        "resources": {"limits": {"cpu": "50m"}},
+    }
+    shop.kubectl(
+        "patch", "deployment", "web", "-p", json.dumps({"spec": {"template": {"spec": {"initContainers": [sidecar]}}}})
+    )
+    shop.rolled_out("deployment/web")
+    pod = shop.leader()
+    token, target = shop.status(pod)["token"], f"{address(shop, pod)}:4040"
+    with ThreadPoolExecutor(1) as pool:
+        locks = pool.submit(lock_load, target, 60)
+        rate = wrk(f"http://{target}/leader", 60, "-t1", "-c256").per_second + locks.result().per_second
+    report(
+        "Full load for 60 s with a 50m limit",
+        f"{rate:,.0f} requests/s, the same term: {shop.status(pod)['token'] == token}",
+    )
+
+
+def client_go(stop: str) -> float:
+    command = [
+        "kube-scheduler",
+        "--kubeconfig",
+        os.environ["KUBECONFIG"],
+        "--secure-port=0",
+        f"--leader-elect-resource-name=bench-{time.time_ns()}",
+    ]
+    with ExitStack() as stack:
+
+        def start(until: str) -> subprocess.Popen[str]:
+            scheduler = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+            stack.callback(scheduler.kill)
+            await_line(scheduler, until)
+            return scheduler
+
+        old, new = start("successfully acquired"), start("attempting to acquire")
+        time.sleep(3 + 2 * random.random())
+        return timed(getattr(old, stop), lambda: await_line(new, "successfully acquired"))
+
+
+def await_line(process: subprocess.Popen[str], words: str) -> None:
+    next(line for line in process.stderr or [] if words in line.lower())
+
+
+def main(folder: Path) -> None:
+    shop = Namespace("bench")
+    shop.kubectl("create", "namespace", shop.name)
+    start_tls_redis(shop, folder)
+    shop.install(adopted(folder), lease="5s", redis="rediss://redis", tls={"existingSecret": "tls"})
+    url = f"http://{address(shop, shop.leader())}:4041/metrics"
+    urlopen(url).read()
+    time.sleep(30)
+    resident = int(urlopen(url).read().split(b"\nprocess_resident_memory_bytes ")[1].split()[0])
+    report("Idle leader with the pod watch and TLS", f"{resident / 2**20:.1f} MiB")
+    report_times("App killed: to the next pod's yes", [app_killed(shop) for _ in range(10)])
+    throttled(shop)
+    report_times("Clean handover: client-go", [client_go("terminate") for _ in range(5)])
+    report_times("Leader killed: client-go", [client_go("kill") for _ in range(3)])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))

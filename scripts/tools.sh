@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# Installs what a make target lacks. Each argument names a set of tools.
+# Programs come from the machine's package manager, or from conda-forge where a version matters.
+set -euo pipefail
+
+ROOT=$(dirname "$(realpath "$0")")/..
+TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/tenure
+PATH=$PATH:/usr/sbin
+
+die() { echo "tools.sh: $*" >&2; exit 1; }
+has() { command -v "$1" >/dev/null || [[ -e $1 ]]; }
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+# Each argument is PROGRAM[:APT-PACKAGE[:DNF-PACKAGE]].
+system() {
+  local entry program apt dnf missing=()
+  for entry; do
+    IFS=: read -r program apt dnf <<<"$entry"
+    if has "$program"; then continue; fi
+    if has apt-get; then missing+=("${apt:-$program}"); else missing+=("${dnf:-${apt:-$program}}"); fi
+  done
+  ((${#missing[@]})) || return 0
+  if has apt-get; then
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+  elif has dnf; then
+    as_root dnf install -y "${missing[@]}"
+  else
+    die "install these with your package manager: ${missing[*]}"
+  fi
+  # Debian starts a server as it installs it. Tests start their own.
+  for entry in "${missing[@]}"; do
+    if [[ -d /run/systemd/system && $entry =~ ^(redis-server|prometheus|nginx|containerd) ]]; then
+      as_root systemctl disable --now "${BASH_REMATCH[1]}"
+    fi
+  done
+}
+
+# conda FOLDER PROGRAM PACKAGE...
+conda() {
+  [[ ! -x $TOOLS/$1/bin/$2 ]] || return 0
+  has micromamba || die "this needs micromamba; see https://mamba.readthedocs.io"
+  micromamba create -y -q -p "$TOOLS/$1" -c conda-forge "${@:3}"
+}
+
+for set; do
+  case $set in
+    build)
+      has cargo || die "this needs Rust; see https://rustup.rs"
+      system cc:gcc
+      ;;
+    redis) system redis-server:redis-server:redis python3 ;;
+    test) system promtool:prometheus curl node:nodejs javac:default-jdk-headless:java-devel ;;
+    python)
+      if ! cmp -s "$ROOT/scripts/requirements.txt" "$TOOLS/python/requirements.txt"; then
+        python3 -c 'import ensurepip' 2>/dev/null || system python3-venv
+        python3 -m venv "$TOOLS/python"
+        "$TOOLS/python/bin/pip" install -q -r "$ROOT/scripts/requirements.txt"
+        cp "$ROOT/scripts/requirements.txt" "$TOOLS/python/"
+      fi
+      ;;
+    lint)
+      system shellcheck luacheck:lua-check node:nodejs npm javac:default-jdk-headless:java-devel
+      conda actionlint actionlint actionlint
+      [[ -x $TOOLS/npm/node_modules/.bin/tsc ]] || npm install --silent --prefix "$TOOLS/npm" typescript@5 @types/node@20
+      ;;
+    versions)
+      for version in 6.2 7.4 8; do conda "redis-$version" redis-server "redis-server=$version"; done
+      conda valkey valkey-server valkey-server
+      ;;
+    helm)
+      conda helm-3 helm kubernetes-helm=3
+      conda helm-4 helm kubernetes-helm=4
+      conda kubernetes kubelet kubernetes-{server,node,client}=1.34 etcd coredns
+      ;;
+    node)
+      system containerd runc /usr/lib/cni/bridge:containernetworking-plugins iptables nft:nftables ip:iproute2 \
+        busybox:busybox-static buildah openssl pgrep:procps
+      ;;
+    bench) system nginx:nginx-light:nginx wrk openssl ;;
+    *) die "no such set: $set" ;;
+  esac
+done

@@ -1,0 +1,203 @@
+"""What the library chart renders, with Helm 3 and Helm 4."""
+
+import base64
+import json
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+import yaml
+
+import monitoring_files
+from charts import HelmError, Object, adopted, helm, render, the
+from harness import ROOT, TOOLS
+
+JOB = {"name": "warm", "cron": "0 0 22 * * *", "url": "http://localhost/warm"}
+Render = Callable[..., list[Object]]
+
+
+@pytest.fixture(params=[3, 4], ids=["helm3", "helm4"])
+def version(request: pytest.FixtureRequest) -> int:
+    return int(request.param)
+
+
+@pytest.fixture
+def chart(tmp_path: Path, version: int) -> Path:
+    return adopted(tmp_path, version)
+
+
+@pytest.fixture
+def rendered(chart: Path, version: int) -> Render:
+    return lambda **values: render(chart, {"tenure": values}, version)
+
+
+def pod(workload: Object) -> Object:
+    spec: Object = workload["spec"].get("jobTemplate", workload)["spec"]["template"]["spec"]
+    return spec
+
+
+def sidecar(workload: Object) -> Object:
+    [found] = [
+        item
+        for item in pod(workload)["containers"] + pod(workload).get("initContainers", [])
+        if item["name"] == "tenure"
+    ]
+    return dict(found)
+
+
+def variables(container: Object) -> Object:
+    return {item["name"]: item.get("value", item.get("valueFrom")) for item in container["env"]}
+
+
+def add_workload(chart: Path, kind: str, key: str = "", **spec: object) -> None:
+    template = {"spec": {"serviceAccountName": "own", "containers": [{"name": "app", "image": "app"}]}}
+    body = {"jobTemplate": {"spec": {"template": template}}} if kind == "CronJob" else {"template": template}
+    text = yaml.safe_dump({"apiVersion": "v1", "kind": kind, "metadata": {"name": kind.lower()}, "spec": body | spec})
+    call = f'{{{{ include "tenure.workload" (list . "{kind}" "{key}") }}}}'
+    (chart / f"templates/{kind.lower()}-extra.yaml").write_text(
+        f'{{{{ define "{kind}" }}}}\n{text}{{{{ end }}}}\n{call}'
+    )
+
+
+def test_ten_lines_add_a_native_sidecar_and_keep_the_rest(chart: Path, version: int) -> None:
+    helm("lint", chart, version=version)
+    own = {"volumes": [{"name": "data", "emptyDir": {}}], "podSecurityContext": {"runAsUser": 1000680000}}
+    objects = render(chart, own, version)
+    workload = the("Deployment", objects)
+    agent = sidecar(workload)
+    assert pod(workload)["initContainers"] == [agent] and agent["restartPolicy"] == "Always"
+    assert variables(agent)["TENURE_NAME"] == "$(POD_NAMESPACE)/web-myapp"
+    assert variables(pod(workload)["containers"][0]) == {"TENURE_URL": "http://localhost:4040"}
+    assert [volume["name"] for volume in pod(workload)["volumes"]] == ["data", "tenure-config", "tenure-token"]
+    assert pod(workload)["securityContext"] == {"runAsUser": 1000680000} and "limits" not in agent["resources"]
+    assert the("RoleBinding", objects)["subjects"] == [
+        {"kind": "ServiceAccount", "name": "web-myapp", "namespace": "shop"}
+    ]
+    assert [rule["verbs"] for rule in the("Role", objects)["rules"]] == [["watch"], ["create"]]
+
+
+def test_each_kind_of_workload_gets_its_own_election_and_jobs(chart: Path, rendered: Render) -> None:
+    kinds = ["StatefulSet", "DaemonSet", "Job", "CronJob"]
+    for kind in kinds:
+        add_workload(chart, kind, key=kind)
+    objects = rendered(jobs=[JOB], lease="9s", workloads={"Job": {"lease": "3s", "watchPod": False}})
+    settings = {kind: variables(sidecar(the(kind, objects))) for kind in kinds}
+    assert [settings[kind]["TENURE_NAME"] for kind in kinds] == [f"$(POD_NAMESPACE)/{kind.lower()}" for kind in kinds]
+    assert [settings[kind]["TENURE_LEASE"] for kind in kinds] == ["9s", "9s", "3s", "9s"]
+    assert settings["Job"]["TENURE_WATCH_POD"] == "false"
+    assert yaml.safe_load(the("ConfigMap", objects, "myapp-tenure")["data"]["tenure.yaml"]) == {"jobs": [JOB]}
+    assert the("ConfigMap", objects, "daemonset-tenure")["data"]["tenure.yaml"] == "jobs: []\n"
+
+
+def test_one_set_of_jobs_cannot_land_on_two_workloads(chart: Path, rendered: Render) -> None:
+    add_workload(chart, "StatefulSet")
+    assert the("StatefulSet", rendered())
+    with pytest.raises(HelmError, match="give each its own key"):
+        rendered(jobs=[JOB])
+
+
+def test_an_alias_and_an_umbrella_keep_their_values_apart(chart: Path, version: int, tmp_path: Path) -> None:
+    umbrella = tmp_path / "umbrella"
+    shutil.copytree(chart, umbrella / "charts/myapp")
+    aliased = umbrella / "charts/other"
+    shutil.copytree(chart, aliased)
+    for path in [*aliased.glob("*.yaml"), *aliased.glob("templates/**/*.*")]:
+        path.write_text(path.read_text().replace("myapp", "other").replace("\ntenure:", "\nelector:"))
+    (aliased / "Chart.yaml").write_text((aliased / "Chart.yaml").read_text() + "    alias: elector\n")
+    members = [{"name": name, "version": "0.1.0"} for name in ["myapp", "other"]]
+    about = {"apiVersion": "v2", "name": "umbrella", "version": "1.0.0", "dependencies": members}
+    (umbrella / "Chart.yaml").write_text(yaml.safe_dump(about))
+    objects = render(umbrella, {"other": {"elector": {"lease": "7s"}}}, version)
+    assert [variables(sidecar(the("Deployment", objects, name)))["TENURE_LEASE"] for name in ["myapp", "other"]] == [
+        "5s",
+        "7s",
+    ]
+
+
+def test_secrets_stay_in_secrets(rendered: Render) -> None:
+    objects = rendered(
+        redis=["rediss://a", "rediss://b", "rediss://c"],
+        auth={"existingSecret": "login", "username": "app"},
+        tls={"existingSecret": "certs", "clientCertificate": True},
+        jobs=[JOB | {"headers": {"Authorization": "hunter2"}}],
+    )
+    settings = variables(sidecar(the("Deployment", objects)))
+    assert settings["TENURE_REDIS"] == "rediss://a rediss://b rediss://c"
+    assert settings["TENURE_REDIS_PASSWORD_FILE"] == "/etc/tenure/redis/password"
+    assert settings["TENURE_REDIS_KEY_FILE"] == "/etc/tenure/tls/tls.key"
+    assert "hunter2" not in json.dumps(objects)
+    assert b"hunter2" in base64.b64decode(the("Secret", objects)["data"]["tenure.yaml"])
+
+
+def test_wrong_values_fail_by_name(rendered: Render) -> None:
+    cases: list[tuple[Object, str]] = [
+        ({"redis": ""}, "tenure.redis is required"),
+        ({"image": ""}, "tenure.image is required"),
+        ({"leese": "5s"}, "leese"),
+        ({"lease": 5}, "lease"),
+        ({"workloads": {"a": {"leese": "5s"}}}, "leese"),
+        ({"redis": "redis://:hunter2@host"}, "must not hold a user or password"),
+        ({"redisUrlSecret": {"name": "a"}}, "keep one"),
+        ({"tls": {"existingSecret": "a"}}, "not a rediss:// URL"),
+        ({"readiness": "leader"}, "Recreate or maxUnavailable"),
+        ({"appContainers": ["typo"]}, "names typo"),
+        ({"leaderService": {"enabled": True}, "watchPod": False}, "need watchPod"),
+        ({"jobs": [JOB | {"every": "1m"}]}, "either cron or every"),
+        ({"jobs": [JOB, JOB]}, "two are named warm"),
+    ]
+    for values, cause in cases:
+        with pytest.raises(HelmError, match=cause) as refusal:
+            rendered(**values)
+        assert "hunter2" not in str(refusal.value)
+
+
+def test_leader_readiness_renders_with_a_strategy_that_can_replace_pods(chart: Path, rendered: Render) -> None:
+    add_workload(chart, "Deployment", key="solo", strategy={"rollingUpdate": {"maxUnavailable": "100%"}})
+    objects = rendered(workloads={"solo": {"readiness": "leader"}})
+    assert sidecar(the("Deployment", objects, "deployment"))["readinessProbe"]["httpGet"]["path"] == "/leader"
+
+
+def test_each_release_alerts_on_its_own_election_only(chart: Path, version: int, tmp_path: Path) -> None:
+    monitoring = {
+        "prometheusRule": True,
+        "grafanaAlerts": True,
+        "podMonitor": True,
+        "thresholds": {"lockHeldSeconds": 2000000},
+    }
+    uids = set()
+    for release in ["one", "two"]:
+        objects = render(chart, {"tenure": {"monitoring": monitoring}}, version, release)
+        spec = the("PrometheusRule", objects)["spec"]
+        rules = spec["groups"][0]["rules"]
+        assert all(
+            rule["expr"].count("tenure_") == rule["expr"].count(f'election="shop/{release}-myapp"') for rule in rules
+        )
+        assert (
+            rules[-1]["expr"].endswith("> 2000000") and "{{ .Labels.election }}" in rules[0]["annotations"]["summary"]
+        )
+        (tmp_path / "rules.yaml").write_text(yaml.safe_dump(spec))
+        subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yaml"], check=True)
+        [provisioning] = the("ConfigMap", objects, "-alerts")["data"].values()
+        uids |= {rule["uid"] for rule in yaml.safe_load(provisioning)["groups"][0]["rules"]}
+        labels = the("Deployment", objects)["spec"]["template"]["metadata"]["labels"]
+        assert the("PodMonitor", objects)["spec"]["selector"]["matchLabels"].items() <= labels.items()
+    assert len(uids) == 2 * len(rules)
+
+
+def test_the_manifests_are_in_step_with_the_chart(rendered: Render, tmp_path: Path) -> None:
+    assert {path: path.read_text() for path in monitoring_files.files()} == monitoring_files.files(), "make manifests"
+    objects = rendered()
+    quickstart = list(yaml.safe_load_all((ROOT / "manifests/quickstart.yaml").read_text()))
+    app = the("Deployment", quickstart, "web")
+    bare = json.loads(json.dumps(app)) | {"metadata": {"name": "web", "labels": {"tenure/inject": "true"}}}
+    del pod(bare)["initContainers"]
+    shutil.copytree(ROOT / "manifests/component", tmp_path / "own/component")
+    (tmp_path / "own/app.yaml").write_text(yaml.safe_dump(bare))
+    (tmp_path / "own/kustomization.yaml").write_text("resources: [app.yaml]\ncomponents: [component]\n")
+    built = subprocess.check_output([TOOLS / "kubernetes/bin/kubectl", "kustomize", tmp_path / "own"])
+    expected = sidecar(the("Deployment", objects)) | {"env": None, "volumeMounts": None}
+    for manifests in [quickstart, list(yaml.safe_load_all(built))]:
+        assert sidecar(the("Deployment", manifests, "web")) | {"env": None, "volumeMounts": None} == expected
+        assert the("Role", manifests)["rules"] == the("Role", objects)["rules"]

@@ -1,0 +1,99 @@
+# promtool unit tests. Each alert fires once and stays quiet once, at least.
+rule_files: [../../manifests/monitoring/rules.yaml]
+evaluation_interval: 30s
+tests:
+  - name: leaders that die before they are scraped, across a Redis restart
+    interval: 30s
+    input_series:
+      - {series: 'tenure_leader_changes_total{election="e",instance="a",kind="unplanned"}', values: 7x4 8 8 8 8 10x40}
+      - {series: 'tenure_redis_up{election="e",instance="a"}', values: 1x5 0 0 1x45}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TenureLeaseFlapping}
+      - eval_time: 5m
+        alertname: TenureLeaseFlapping
+        exp_alerts:
+          - exp_labels: {election: e, severity: warning}
+            exp_annotations: {summary: The lease of e keeps changing hands unplanned., runbook_url: "docs/runbook.md#tenureleaseflapping"}
+      - {eval_time: 16m, alertname: TenureLeaseFlapping}
+
+  - name: a rollout, and a lone new pod that learns an old count
+    interval: 30s
+    input_series:
+      - {series: 'tenure_leader_changes_total{election="e",instance="a",kind="planned"}', values: 0+5x4 stale}
+      - {series: 'tenure_leader_changes_total{election="e",instance="a",kind="unplanned"}', values: 50x4 stale}
+      - {series: 'tenure_redis_up{election="e",instance="a"}', values: 1x4 stale}
+      - {series: 'tenure_leader_changes_total{election="e",instance="b",kind="unplanned"}', values: _x6 0 50x9}
+      - {series: 'tenure_redis_up{election="e",instance="b"}', values: _x6 0 1x9}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TenureLeaseFlapping}
+      - {eval_time: 5m, alertname: TenureLeaseFlapping}
+
+  - name: a brief gap, then a lasting one
+    interval: 30s
+    input_series:
+      - {series: 'tenure_leader{election="e",instance="a"}', values: 1 0 0 1 1 0x9}
+      - {series: 'tenure_redis_up{election="e",instance="a"}', values: 1 0 0 1 1 0x9}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: TenureNoLeader}
+      - {eval_time: 3m, alertname: TenureRedisUnreachable}
+      - eval_time: 4m
+        alertname: TenureNoLeader
+        exp_alerts:
+          - exp_labels: {election: e, severity: critical}
+            exp_annotations: {summary: Nobody leads e., runbook_url: "docs/runbook.md#tenurenoleader"}
+      - eval_time: 6m
+        alertname: TenureRedisUnreachable
+        exp_alerts:
+          - exp_labels: {election: e, severity: warning}
+            exp_annotations: {summary: Agents of e cannot use Redis., runbook_url: "docs/runbook.md#tenureredisunreachable"}
+
+  - name: every scrape straddles a handover, then two really lead
+    interval: 30s
+    input_series:
+      - {series: 'tenure_leader{election="e",instance="a"}', values: 1 0 1 1 0 1 1 0 1x9}
+      - {series: 'tenure_leader{election="e",instance="b"}', values: 1 1 0 1 1 0 1 1 1x9}
+      - {series: 'tenure_leader{election="e",instance="c"}', values: 0 1 1 0 1 1 0 1 0x9}
+    alert_rule_test:
+      - {eval_time: 3m30s, alertname: TenureMultipleLeaders}
+      - eval_time: 7m
+        alertname: TenureMultipleLeaders
+        exp_alerts:
+          - exp_labels: {election: e, severity: critical}
+            exp_annotations: {summary: More than one pod leads e., runbook_url: "docs/runbook.md#tenuremultipleleaders"}
+
+  - name: late renewals, a long lock, and jobs, while a cut-off pod has old news
+    interval: 1m
+    input_series:
+      - {series: 'tenure_late_renewals_total{election="e",instance="a"}', values: 0x4 1x5 2+1x9}
+      - {series: 'tenure_lock_oldest_age_seconds{election="e",instance="a"}', values: 3000+60x19}
+      - {series: 'tenure_redis_up{election="e",instance="a"}', values: 1x19}
+      - {series: 'tenure_job_overdue_seconds{election="e",instance="a",job_name="j"}', values: 0x8 0+60x10}
+      - {series: 'tenure_job_failing{election="e",instance="a",job_name="j"}', values: 0x9 1x9}
+      - {series: 'tenure_redis_up{election="e",instance="b"}', values: 0x19}
+      - {series: 'tenure_job_overdue_seconds{election="e",instance="b",job_name="j"}', values: 0+60x19}
+      - {series: 'tenure_job_failing{election="e",instance="b",job_name="j"}', values: 1x19}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: TenureRenewalsLate}
+      - {eval_time: 9m, alertname: TenureLockHeldLong}
+      - {eval_time: 9m, alertname: TenureJobOverdue}
+      - {eval_time: 9m, alertname: TenureJobFailing}
+      - eval_time: 16m
+        alertname: TenureRenewalsLate
+        exp_alerts:
+          - exp_labels: {election: e, severity: warning}
+            exp_annotations: {summary: The leader of e renews close to its deadline., runbook_url: "docs/runbook.md#tenurerenewalslate"}
+      - eval_time: 16m
+        alertname: TenureLockHeldLong
+        exp_alerts:
+          - exp_labels: {election: e, severity: warning}
+            exp_annotations: {summary: A lock of e has been held unusually long., runbook_url: "docs/runbook.md#tenurelockheldlong"}
+      - eval_time: 16m
+        alertname: TenureJobOverdue
+        exp_alerts:
+          - exp_labels: {election: e, job_name: j, severity: critical}
+            exp_annotations: {summary: The job j of e has not run on time., runbook_url: "docs/runbook.md#tenurejoboverdue"}
+      - eval_time: 16m
+        alertname: TenureJobFailing
+        exp_alerts:
+          - exp_labels: {election: e, job_name: j, severity: warning}
+            exp_annotations: {summary: The last run of the job j of e did not succeed., runbook_url: "docs/runbook.md#tenurejobfailing"}

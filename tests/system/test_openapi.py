@@ -1,0 +1,112 @@
+"""docs/openapi.yaml describes the real answers."""
+
+import http.client
+import json
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+import yaml
+from jsonschema import Draft202012Validator
+from openapi_spec_validator import validate
+
+from harness import ROOT, Agent, Lab, eventually, leader
+
+SPEC = yaml.safe_load((ROOT / "docs/openapi.yaml").read_text())
+
+
+def resolved(node: Any) -> Any:
+    section, name = node["$ref"].split("/")[2:] if "$ref" in node else (None, None)
+    return SPEC["components"][section][name] if section else node
+
+
+class Checker:
+    def __init__(self) -> None:
+        self.seen: set[tuple[str, str, str]] = set()
+
+    def ask(self, agent: Agent, line: str, status: int, **headers: str) -> Any:
+        method, target = line.split(" ")
+        url = urlsplit(target)
+        [path] = [path for path in SPEC["paths"] if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", path), url.path)]
+        operation = SPEC["paths"][path][method.lower()]
+        declared = {
+            resolved(item)["name"]
+            for item in operation.get("parameters", []) + SPEC["paths"][path].get("parameters", [])
+        }
+        assert parse_qs(url.query).keys() <= declared
+        connection = http.client.HTTPConnection("127.0.0.1", agent.port)
+        connection.request(method, target, headers=headers)
+        response = connection.getresponse()
+        assert response.status == status, line
+        self.seen.add((path, method.lower(), str(status)))
+        described = resolved(operation["responses"][str(status)])
+        assert all(response.getheader(name) for name in described.get("headers", {}))
+        if status == 204:
+            return None
+        kind = response.getheader("content-type", "").split(";")[0]
+        text = response.readline().decode().removeprefix("data: ")
+        body = text if kind == "text/plain" else json.loads(text)
+        Draft202012Validator(described["content"][kind]["schema"] | {"components": SPEC["components"]}).validate(body)
+        connection.close()
+        return body
+
+
+def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
+    validate(SPEC)
+    redis, checker = lab.redis(), Checker()
+    flags = ["--redis", redis.url, "--lease", "2s", "--config", job_file]
+    first = leader([lab.agent("a", *flags)])
+    second, ask = lab.agent("b", *flags), checker.ask
+    for path in ["/leader", "/", "/sse", "/healthz", "/readyz", "/metrics"]:
+        ask(first, f"GET {path}", 200)
+    ask(first, "GET /leader", 200, Accept="text/event-stream")
+    ask(second, "GET /leader?wait=10ms", 503)
+    ask(first, "POST /leader/hold", 200)
+    ask(first, "POST /locks/open?hold=true&guarded=true", 200)
+    lock = ask(first, "POST /locks/db?ttl=1m&wait=1s", 200)["token"]
+    claim = ask(first, "POST /once/job?cron=@yearly&tz=UTC&skew=1s", 200)["token"]
+    eventually("a run", lambda: first.ask("GET /status")[1]["jobs"][0]["last_success"])
+    ask(first, "GET /status", 200)
+    ask(second, "POST /once/job?cron=@yearly", 409)
+    ask(second, "POST /locks/db?ttl=1m", 409)
+    for status in [200, 409]:
+        ask(second, f"PUT /locks/db?token={lock}&ttl=1m", status)
+        ask(second, "GET /locks/db", 200)
+        ask(second, f"DELETE /locks/db?token={lock}", status if status == 409 else 204)
+        ask(second, f"DELETE /once/job?token={claim}", status if status == 409 else 204)
+    for line in ["GET /leader?wait=x", "POST /leader/transfer", "POST /once/a", "DELETE /once/a"]:
+        ask(first, line, 400)
+    for method in ["POST", "PUT", "DELETE"]:
+        ask(first, f"{method} /locks/a", 400)
+    ask(first, "POST /leader/resign", 403, Origin="null")
+    ask(second, "POST /leader/resign", 409)
+    ask(first, "POST /leader/transfer?to=nobody", 409)
+    ask(first, "POST /leader/transfer?to=b", 200)
+    ask(leader([second]), "POST /leader/resign", 200)
+
+    for batch in range(46):
+        redis.run(
+            "EVAL", f"for i = 1, 10000 do redis.call('HSET', KEYS[1], '{batch}-' .. i, '') end", 1, "tenure:{demo}"
+        )
+    ask(first, "POST /once/a?key=k&keep=1m", 507)
+    ask(first, "POST /locks/a?ttl=1m", 507)
+    redis.kill()
+    ask(first, "POST /leader/transfer?to=c", 503)
+    for line in [
+        "POST /once/a?every=1m",
+        "DELETE /once/a?token=1",
+        "POST /locks/a?ttl=1s",
+        "PUT /locks/a?token=1",
+        "DELETE /locks/a?token=1",
+        "GET /locks/a?",
+    ]:
+        ask(first, f"{line}&timeout=100ms", 503)
+
+    operations = [(path, method, item) for path, methods in SPEC["paths"].items() for method, item in methods.items()]
+    assert checker.seen == {
+        (path, method, status)
+        for path, method, item in operations
+        if method != "parameters"
+        for status in item["responses"]
+    }

@@ -126,7 +126,7 @@ def test_the_leader_service_follows_handovers_and_the_policy_confines_the_label(
 
     def serves(pod: str) -> None:
         soon("the label", lambda: shop.pods("tenure/leader") == [pod])
-        soon("the Service", lambda: shop.in_app(pod, "wget -T 2 -qO- web-leader:8080/cgi-bin/app").strip() == pod)
+        soon("the Service", lambda: shop.in_app(pod, "timeout 2 wget -qO- web-leader:8080/cgi-bin/app").strip() == pod)
 
     first = shop.leader()
     serves(first)

@@ -80,7 +80,7 @@ spec:
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
         && variables.new.all(key, key == 'tenure/leader' || variables.old[?key] == variables.new[?key])
         && variables.old.all(key, key == 'tenure/leader' || key in variables.new)
-        && variables.new[?'tenure/leader'].orValue('') in ['', variables.old['tenure/workload']]
+        && variables.new[?'tenure/leader'].orValue('') in ['', string(variables.old['tenure/workload'])]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -15,6 +15,6 @@ spec:
         - sh
         - -c
         - |
-          until wget -T 2 -qO- http://{{ .Release.Name }}:8080/cgi-bin/status |
+          until timeout 2 wget -qO- http://{{ .Release.Name }}:8080/cgi-bin/status |
             grep '"leader_since":"' | grep '"last_success":"'; do sleep 1; done
       {{- include "example.restricted" . | nindent 6 }}

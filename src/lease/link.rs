@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Id;
+use super::crowd::Crowd;
 use super::history::History;
 use super::time::{Micros, Moment, Timing};
 use super::wire::{Name, Op, Record};
@@ -51,6 +52,7 @@ pub struct Call {
 #[derive(Default)]
 pub struct Link {
     pub history: History,
+    pub crowd: Crowd,
     pub sighting: Option<Sighting>,
     pub queues: [BTreeSet<Id>; 3],
     pub give_backs: VecDeque<Op>,
@@ -64,6 +66,8 @@ pub struct Link {
     pub answering: bool,
     /// The start of the last successful check of the connection in use.
     pub checked: Moment,
+    /// The same, or when a later check was skipped. It proves nothing.
+    vouched: Moment,
     pub notices: bool,
     pub failures: u32,
     checking: bool,
@@ -111,7 +115,7 @@ impl Link {
 
     /// Whether the server answers and was found to be the primary within a lease.
     pub fn is_up(&self, now: Moment, timing: Timing) -> bool {
-        self.answering && now < self.checked + timing.lease
+        self.answering && now < self.vouched + timing.lease
     }
 
     /// Whether nothing that other agents wait for is still to be stored.
@@ -153,6 +157,18 @@ impl Link {
         self.idle_beat = 0;
     }
 
+    /// Lets an idle agent's routine check pass, if it is in a crowd that has a leader.
+    pub fn skip_check(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) -> bool {
+        let routine = self.connected && self.retry_at.is_none() && self.idle_beat > 0;
+        let led = self.history.hold_back_end().is_none() && self.sighting.as_ref().is_some_and(|seen| now < seen.until);
+        let skips = self.crowd.may_skip_check() && routine && led && self.check_due(false, timing) <= now;
+        if skips {
+            (self.check_started, self.vouched, self.idle_beat, self.look) = (now, now, timing.idle_beat(rng), true);
+            self.crowd.count_check(true);
+        }
+        skips
+    }
+
     pub fn start_check(&mut self, now: Moment, active: bool, timing: Timing) -> bool {
         let due = self.check_due(active, timing) <= now;
         if due {
@@ -167,7 +183,8 @@ impl Link {
         match checked {
             Checked::Primary { notices } => {
                 (self.connected, self.notices, self.retry_at) = (true, notices, None);
-                self.checked = self.check_started;
+                (self.checked, self.vouched) = (self.check_started, self.check_started);
+                self.crowd.count_check(false);
                 self.idle_beat = timing.idle_beat(rng);
             }
             Checked::Failed => self.retry_later(now, timing, rng),
@@ -198,6 +215,9 @@ impl Link {
 
     pub fn next_wake(&self, active: bool, timing: Timing) -> Moment {
         let echo = if self.echoes.is_empty() { Moment::NEVER } else { self.doubt_until };
-        self.check_due(active, timing).min(self.look_at.unwrap_or(Moment::NEVER)).min(echo)
+        [self.look_at, self.crowd.turn]
+            .into_iter()
+            .flatten()
+            .fold(self.check_due(active, timing).min(echo), Moment::min)
     }
 }

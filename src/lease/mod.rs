@@ -5,6 +5,7 @@
 //! simulation.
 
 mod clock;
+mod crowd;
 mod history;
 mod keeper;
 mod link;

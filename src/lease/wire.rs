@@ -41,6 +41,7 @@ pub struct Record {
     pub token: u64,
     /// On that server's clock.
     pub expires_at: Micros,
+    pub length: Micros,
     pub owner: u64,
     /// The ticket of the longest waiter, or zero.
     pub next: u64,
@@ -48,6 +49,19 @@ pub struct Record {
     pub holder: Name,
     /// The `--id` that an operator has asked to take over, or empty.
     pub nominee: Name,
+}
+
+impl Record {
+    /// When another may take it. Trusted time can run 3% of the longest lease ahead and so hide a small
+    /// step of the clock. A short lease is left alone for the part of that which its own margin lacks.
+    pub fn free_at(&self, longest: Micros) -> Micros {
+        let margin = match self.state {
+            State::Held(Kind::Renewed) | State::Revoked => self.length / 20,
+            State::Held(Kind::Fixed) => self.length / 50,
+            State::Held(Kind::Paced) | State::Reserved => return self.expires_at,
+        };
+        self.expires_at + (longest * 3 / 100).saturating_sub(margin)
+    }
 }
 
 /// One agent's try at a lease.
@@ -189,6 +203,8 @@ pub struct Reply {
     pub held_back: bool,
     pub longest: Micros,
     pub highest_token: u64,
+    /// How many followers have lately asked for leadership between two of the leader's renewals.
+    pub crowd: u64,
     pub leader: Option<Record>,
     pub outcomes: Vec<Outcome>,
 }

@@ -158,7 +158,7 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
             _ => None,
         };
         if let Some(notice) = notice {
-            self.shared.keeper.borrow_mut().on_notice(server, notice);
+            self.shared.keeper.borrow_mut().on_notice(server, clock::now(), notice);
         }
     }
 

@@ -9,6 +9,8 @@ local CLOCK_TOLERANCE = 10000
 local NOTE_LIFE = 35 * 86400e6
 local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens past 2^53
 local SWEEP_WHEN_FULL = 512
+local SMALLEST_CROWD = 32
+local SQUADS = 16 -- each agent also listens to one of these channels
 
 local key = KEYS[1]
 local call, format, match, sub, tonumber = redis.call, string.format, string.match, string.sub, tonumber
@@ -31,16 +33,23 @@ local stored = call('HMGET', key, 'format', 'group')
 if stored[1] and stored[1] ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored[1])
 end
-local epoch, held_back, clock, counter, longest, longest_at, restoring_until, cursor, mark =
-  match(stored[2] or '', '^(%d+) (%d) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S*)')
+local epoch, held_back, clock, counter, longest, longest_at, restoring_until, cursor, askers, crowd, mark =
+  match(stored[2] or '', '^(%d+) (%d) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S*)')
 held_back = held_back == '1'
 clock, counter = tonumber(clock) or 0, tonumber(counter) or 0
 longest, longest_at = tonumber(longest) or 0, tonumber(longest_at) or 0
-restoring_until = tonumber(restoring_until) or 0
+restoring_until, askers, crowd = tonumber(restoring_until) or 0, tonumber(askers) or 0, tonumber(crowd) or 0
 
 -- Publishing may be denied. Waiters then find out by their next beat.
 local function publish(message)
   redis.pcall('PUBLISH', key, message)
+end
+
+-- Waking a whole crowd would delay the one that wins. A squad is told, and the winner tells the rest.
+local leader_was_noted = false
+local function told_a_squad(message)
+  local told = crowd >= SMALLEST_CROWD and redis.pcall('PUBLISH', format('%s:%d', key, now % SQUADS), message)
+  return type(told) == 'number' and told > 0
 end
 
 ---- History
@@ -79,8 +88,8 @@ if held_back and not in_step then
     end
   end
 end
--- The longest lease is forgotten once no agent has used it for a while.
-if lease >= longest or (not held_back and now > longest_at + 3 * longest) then
+-- The longest lease is forgotten once no agent has used it for a while, which a stepped clock can't show.
+if lease >= longest or (in_step and not held_back and min(now, trusted_now) > longest_at + 3 * longest) then
   longest, longest_at = lease, now
 end
 
@@ -168,6 +177,16 @@ local function is_live(r)
   return r and r.state ~= 'v' and r.expires > now
 end
 
+-- Record::free_at gives the reason.
+local function free_at(state, expires, length)
+  local margin = state == 'f' and length / 50 or (state == 'r' or state == 'x') and length / 20
+  return margin and expires + max(0, floor(longest * 3 / 100) - floor(margin)) or expires
+end
+
+local function is_over(r)
+  return free_at(r.state, r.expires, r.length) <= proven_now
+end
+
 local function free(name, r, announce)
   if r.next > 0 and r.state ~= 'v' then
     r.state, r.attempt, r.length = 'v', '0', floor(lease / 4)
@@ -177,8 +196,11 @@ local function free(name, r, announce)
     unindex(name, r.token)
     call('HDEL', key, name)
   end
-  if announce then
-    publish(format('F%d\t%s\t%s', r.token, r.owner, name))
+  local message = announce and format('F%d\t%s\t%s', r.token, r.owner, name)
+  if message and name == LEADER and r.state ~= 'v' and told_a_squad(message) then
+    leader_was_noted = false
+  elseif message then
+    publish(message)
   end
 end
 
@@ -191,7 +213,7 @@ local function sweep(count)
     if state then
       expires, length = tonumber(expires), tonumber(length)
       -- A paced claim still sets the rhythm until it is due.
-      if expires + (state == 'p' and floor(length / 10) or 0) <= proven_now then
+      if free_at(state, expires, length) + (state == 'p' and floor(length / 10) or 0) <= proven_now then
         call('HDEL', key, fields[i])
       elseif expires > now + length then
         local tail = sub(fields[i + 1], rest)
@@ -234,10 +256,11 @@ function ops.acquire(name, kind, length, owner, attempt, ticket, waits)
     if r.expires > now and (ticket == 0 or ticket > r.next) then
       return 'T' .. r.text
     end
-  elseif r and r.expires > proven_now then
+  elseif r and not is_over(r) then
     if r.expires <= now and not may_grant then
       return 'U'
     end
+    askers = askers + (name == LEADER and r.expires > now and 1 or 0)
     local goes_next = ticket > 0 and (r.next == 0 or ticket < r.next)
     if waits == '1' and (goes_next or r.wanted == '0') then
       r.wanted, r.next = '1', goes_next and ticket or r.next
@@ -269,6 +292,9 @@ function ops.keep(name, kind, length, owner, attempt, token, mode, remaining)
   if mode == 'c' and not may_grant then
     return 'U'
   end
+  if name == LEADER then
+    askers, crowd = 0, max(askers, floor(crowd / 2))
+  end
   local r = load(name)
   if r and r.owner == owner and r.state == kind then
     if r.token ~= token then
@@ -286,7 +312,7 @@ function ops.keep(name, kind, length, owner, attempt, token, mode, remaining)
     return 'Y' .. save(name, r)
   end
   local restores = mode ~= 'c' and held_back and (not r or r.token < token)
-  local joins = mode == 'j' and may_grant and (not r or r.state == 'v' or r.expires <= proven_now)
+  local joins = mode == 'j' and may_grant and (not r or r.state == 'v' or is_over(r))
   if restores or joins then
     return replace(name, r, kind, token, expires, length, owner, attempt)
   end
@@ -371,7 +397,11 @@ function ops.note(name, version, text)
   local newer = text ~= '' and (not had or version > had)
   if newer then
     had, had_text = version, text
-    publish('N' .. name)
+    if name == LEADER and crowd >= SMALLEST_CROWD then
+      leader_was_noted = true
+    else
+      publish('N' .. name)
+    end
   end
   if not had then
     return 'N0\t'
@@ -385,21 +415,24 @@ end
 
 ----
 
-local reply = { now, epoch, held_back and 1 or 0, longest, 0, '' }
+local reply = { now, epoch, held_back and 1 or 0, longest, 0, 0, '' }
 local at = HEADER + 1
 while ARGV[at] do
   local op = ARGV[at]
   reply[#reply + 1] = ops[op](unpack(ARGV, at + 1, at + ARITY[op]))
   at = at + ARITY[op] + 1
 end
+if leader_was_noted then
+  publish('N' .. LEADER)
+end
 if sweep_count > 0 and proven_now > 0 then
   sweep(sweep_count)
 end
 call('HSET', key, 'group', format(
-  '%s %d %d %d %d %d %d %s %s',
-  epoch, held_back and 1 or 0, now, counter, longest, longest_at, restoring_until, cursor, mark
+  '%s %d %d %d %d %d %d %s %d %d %s',
+  epoch, held_back and 1 or 0, now, counter, longest, longest_at, restoring_until, cursor, askers, crowd, mark
 ))
 
 local leader = load(LEADER)
-reply[5], reply[6] = counter, leader and leader.text or ''
+reply[5], reply[6], reply[7] = counter, crowd, leader and leader.text or ''
 return reply

@@ -7,6 +7,8 @@ use redis::{Cmd, Value};
 use super::Error;
 use crate::lease::wire::{KeepMode, Kind, Notice, Op, Outcome, Record, Reply, Request, Stake, State};
 
+/// As in the script.
+pub(super) const SQUADS: u8 = 16;
 const SOURCE: &str = include_str!("lease.lua");
 static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
 
@@ -93,6 +95,7 @@ fn read_reply(values: &[Value]) -> Option<Reply> {
         Value::Int(held_back),
         Value::Int(longest),
         Value::Int(highest_token),
+        Value::Int(crowd),
         leader,
         outcomes @ ..,
     ] = values
@@ -105,6 +108,7 @@ fn read_reply(values: &[Value]) -> Option<Reply> {
         held_back: *held_back == 1,
         longest: *longest as u64,
         highest_token: *highest_token as u64,
+        crowd: *crowd as u64,
         leader: record(text(leader)?),
         outcomes: outcomes.iter().map(|value| outcome(text(value)?)).collect::<Option<_>>()?,
     })
@@ -144,11 +148,12 @@ fn record(text: &str) -> Option<Record> {
         _ => return None,
     };
     let mut number = |skipped| fields.nth(skipped)?.parse().ok();
-    let (token, expires_at, owner, next) = (number(0)?, number(0)?, number(1)?, number(2)?);
+    let (token, expires_at, length, owner, next) = (number(0)?, number(0)?, number(0)?, number(0)?, number(2)?);
     Some(Record {
         state,
         token,
         expires_at,
+        length,
         owner,
         next,
         holder: fields.next()?.into(),

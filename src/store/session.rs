@@ -44,7 +44,9 @@ impl Session {
             Err(Error::Server(_) | Error::Denied(_)) => (dialer.dial(&address, None).await?, false),
             dialed => (dialed?, true),
         };
-        let subscribed = async { resp3 && connection.subscribe(key).await.is_ok() };
+        let squad = format!("{key}:{}", fastrand::u8(..script::SQUADS));
+        let subscribed =
+            async { resp3 && tokio::join!(connection.subscribe(key), connection.subscribe(&squad)).0.is_ok() };
         let greeting = async { tokio::join!(connection.info("server"), connection.info("replication"), subscribed) };
         let (server, replication, notices) = tokio::time::timeout(dialer.timeout, greeting).await?;
         let (server, replication) = (server?, replication?);

@@ -125,7 +125,7 @@ fn a_hash_in_format_1_opens_whole() {
     let record = format!("f\t41\t{far}\t3600000000\t7\t7\t0\t0\told-pod\t");
     let terms = r#"{"planned":4,"unplanned":2,"terms":[{"leader":"old-pod","token":40,"began":"2027-01-01T00:00:00Z","ended":"shutdown"}]}"#;
     let note = format!("n\t00000000000000000081\t{far}\t3024000000000\t{terms}");
-    let group = "9 0 1 7000000000000000 2000000 1 0 0 old:server";
+    let group = "9 0 1 7000000000000000 2000000 1 0 0 0 0 old:server";
     let fields = ["format", "1", "group", group, "l:db", &record, "c:mail\tkey\t7", &record, "n:leader", &note];
     redis.try_run::<u64>(&[&["HSET", "tenure:{test}"], &fields[..]].concat()).unwrap();
     let agent = Agent::start("a", &redis.url());

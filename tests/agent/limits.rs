@@ -3,7 +3,7 @@
 use crate::support::agent::Agent;
 use crate::support::group::Group;
 use crate::support::redis::Redis;
-use crate::support::{together, until};
+use crate::support::{eventually, together, until};
 
 /// Claims keys from 32 callers, each until `count` or a refusal. Returns how many were granted.
 fn claim(agent: &Agent, job: &str, keep: &str, count: usize) -> usize {
@@ -55,4 +55,22 @@ fn alone_new_names_every_time_leave_nothing_behind() {
     }
     until("the sweep", || redis.get::<usize>("HLEN tenure:{test}") == 4);
     assert_eq!((series(), group[0].metric("tenure_locks_held")), (before, 0.0));
+}
+
+#[test]
+fn alone_a_crowd_hands_over_and_all_of_it_learns_the_new_leader() {
+    let redis = Redis::start();
+    let agents: Vec<_> =
+        (0..200).map(|pod| Agent::with(&format!("pod-{pod}"), &["--redis", &redis.url(), "--lease", "5s"])).collect();
+    let leader = |but: usize| {
+        eventually("a leader", || (0..agents.len()).find(|pod| *pod != but && agents[*pod].term().is_some()))
+    };
+    let first = leader(usize::MAX);
+    until("the crowd to be counted", || {
+        redis.get::<String>("HGET tenure:{test} group").split(' ').nth(9).unwrap().parse::<u64>().unwrap() >= 32
+    });
+    agents[first].ask("POST /leader/resign");
+    let name = format!("pod-{}", leader(first));
+    until("all to name it", || agents.iter().all(|agent| agent.status()["name"] == name));
+    assert_eq!(agents[first].changes(), (1.0, 0.0));
 }

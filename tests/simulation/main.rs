@@ -17,6 +17,14 @@ fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
 }
 
+/// Rare runs beyond the first 10,000: a small hidden step of the clock, and a large one among mixed leases.
+#[test]
+fn the_promise_holds_for_seeds_that_once_broke_it() {
+    for seed in [30_052, 72_606, 54_140, 67_207] {
+        world::World::new(seed, false).run().unwrap_or_else(|why| panic!("SEED={seed}: {why}"));
+    }
+}
+
 #[test]
 fn the_promise_holds_for_every_seed() {
     let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(10_000), |seed| seed..seed + 1);

@@ -10,7 +10,6 @@ const CLOCK_TOLERANCE: u64 = 10_000;
 #[derive(Clone)]
 struct Entry {
     record: Record,
-    length: u64,
     attempt: u64,
     wanted: bool,
 }
@@ -24,6 +23,8 @@ pub struct Model {
     longest: u64,
     longest_at: u64,
     restoring_until: u64,
+    askers: u64,
+    crowd: u64,
     mark: String,
     entries: BTreeMap<Name, Entry>,
     notes: BTreeMap<Name, (u64, Name)>,
@@ -65,7 +66,9 @@ impl Model {
             notices.extend(leaps.then_some(Notice::Changed));
             self.counter = self.counter.max(memory.token_ceiling);
         }
-        if request.lease >= self.longest || (!self.held_back && now > self.longest_at + 3 * self.longest) {
+        if request.lease >= self.longest
+            || (in_step && !self.held_back && now.min(memory.trusted_now) > self.longest_at + 3 * self.longest)
+        {
             (self.longest, self.longest_at) = (request.lease, now);
         }
         if self.held_back && request.restoring {
@@ -98,6 +101,7 @@ impl Model {
                 held_back: self.held_back,
                 longest: self.longest,
                 highest_token: self.counter,
+                crowd: self.crowd,
                 leader,
                 outcomes,
             },
@@ -131,7 +135,7 @@ impl Run<'_> {
 
     fn load(&mut self, name: &str) -> Option<Entry> {
         let entry = self.model.entries.get_mut(name)?;
-        entry.record.expires_at = entry.record.expires_at.min(self.now + entry.length);
+        entry.record.expires_at = entry.record.expires_at.min(self.now + entry.record.length);
         Some(entry.clone())
     }
 
@@ -142,10 +146,17 @@ impl Run<'_> {
 
     fn replace(&mut self, stake: &Stake, token: u64, expires_at: u64) -> Outcome {
         let (state, holder) = (State::Held(stake.kind), self.holder.clone());
-        let record = Record { state, token, expires_at, owner: stake.owner, next: 0, holder, nominee: Name::default() };
-        Outcome::Yours(
-            self.save(&stake.name, Entry { record, length: stake.length, attempt: stake.attempt, wanted: false }),
-        )
+        let record = Record {
+            state,
+            token,
+            expires_at,
+            length: stake.length,
+            owner: stake.owner,
+            next: 0,
+            holder,
+            nominee: Name::default(),
+        };
+        Outcome::Yours(self.save(&stake.name, Entry { record, attempt: stake.attempt, wanted: false }))
     }
 
     fn is_live(&self, entry: &Entry) -> bool {
@@ -165,8 +176,8 @@ impl Run<'_> {
             owner: entry.record.owner,
         }));
         if entry.record.next > 0 && entry.record.state != State::Reserved {
-            (entry.record.state, entry.attempt, entry.length) = (State::Reserved, 0, self.lease / 4);
-            entry.record.expires_at = self.now + entry.length;
+            (entry.record.state, entry.attempt, entry.record.length) = (State::Reserved, 0, self.lease / 4);
+            entry.record.expires_at = self.now + entry.record.length;
             self.save(name, entry);
         } else {
             self.model.entries.remove(name);
@@ -174,10 +185,11 @@ impl Run<'_> {
     }
 
     fn sweep(&mut self) {
+        let longest = self.model.longest;
         self.model.entries.retain(|_, entry| {
-            let early = if entry.record.state == State::Held(Kind::Paced) { entry.length / 10 } else { 0 };
-            let keep = entry.record.expires_at + early > self.proven_now;
-            entry.record.expires_at = entry.record.expires_at.min(self.now + entry.length);
+            let early = if entry.record.state == State::Held(Kind::Paced) { entry.record.length / 10 } else { 0 };
+            let keep = entry.record.free_at(longest) + early > self.proven_now;
+            entry.record.expires_at = entry.record.expires_at.min(self.now + entry.record.length);
             keep
         });
     }
@@ -203,10 +215,11 @@ impl Run<'_> {
                     return Outcome::Taken(record);
                 }
             }
-            Some(mut entry) if entry.record.expires_at > self.proven_now => {
+            Some(mut entry) if entry.record.free_at(self.model.longest) > self.proven_now => {
                 if entry.record.expires_at <= now && !self.may_grant {
                     return Outcome::Unsure;
                 }
+                self.model.askers += u64::from(&**name == LEADER && entry.record.expires_at > now);
                 entry.wanted |= waits;
                 if waits && ticket > 0 && (entry.record.next == 0 || ticket < entry.record.next) {
                     entry.record.next = ticket;
@@ -223,7 +236,7 @@ impl Run<'_> {
         let mut expires_at = now + stake.length;
         if stake.kind == Kind::Paced {
             let before = found.filter(|entry| entry.record.state == State::Held(Kind::Paced));
-            let due = before.map_or(0, |entry| entry.record.expires_at + entry.length / 10);
+            let due = before.map_or(0, |entry| entry.record.expires_at + entry.record.length / 10);
             expires_at = expires_at.min(now.max(due) + stake.length - stake.length / 10);
         }
         self.replace(stake, self.model.counter, expires_at)
@@ -234,6 +247,9 @@ impl Run<'_> {
         if confirms && !self.may_grant {
             return Outcome::Unsure;
         }
+        if &*stake.name == LEADER {
+            (self.model.askers, self.model.crowd) = (0, self.model.askers.max(self.model.crowd / 2));
+        }
         let found = self.load(&stake.name);
         if let Some(mut entry) = found.clone().filter(|entry| is_of(entry, stake)) {
             entry.record.token = token;
@@ -242,13 +258,15 @@ impl Run<'_> {
             }
             let sole_keeper = stake.attempt == stake.owner && entry.attempt == stake.owner;
             if stake.kind == Kind::Renewed || (!confirms && (sole_keeper || expires_at > entry.record.expires_at)) {
-                (entry.record.expires_at, entry.length) = (expires_at, stake.length);
+                (entry.record.expires_at, entry.record.length) = (expires_at, stake.length);
             }
             return Outcome::Yours(self.save(&stake.name, entry));
         }
         let record = found.as_ref().map(|entry| &entry.record);
         let restores = !confirms && self.model.held_back && record.is_none_or(|record| record.token < token);
-        let free = record.is_none_or(|record| record.state == State::Reserved || record.expires_at <= self.proven_now);
+        let free = record.is_none_or(|record| {
+            record.state == State::Reserved || record.free_at(self.model.longest) <= self.proven_now
+        });
         match found {
             _ if restores || (mode == KeepMode::Join && self.may_grant && free) => {
                 self.replace(stake, token, expires_at)
@@ -287,8 +305,9 @@ impl Run<'_> {
                 if entry.record.state == State::Held(Kind::Renewed) {
                     return Outcome::Taken(entry.record);
                 }
-                (entry.attempt, entry.length) = (attempt, if length == 0 { entry.length } else { length });
-                entry.record.expires_at = self.now + entry.length;
+                (entry.attempt, entry.record.length) =
+                    (attempt, if length == 0 { entry.record.length } else { length });
+                entry.record.expires_at = self.now + entry.record.length;
                 Outcome::Yours(self.save(name, entry))
             }
             found => self.absent(found, token),

@@ -77,7 +77,8 @@ impl World {
             let history = if self.has_info { machine.run_id.to_string() } else { String::new() };
             let unproven = !self.has_info && !connection.introduced;
             let context = Context { key: "", holder: "", history: &history, history_is_fresh: true, unproven };
-            let (reply, notices) = machine.model.call(context, &request, machine.clock.read(self.now));
+            let (mut reply, notices) = machine.model.call(context, &request, machine.clock.read(self.now));
+            reply.crowd += self.bystanders;
             self.log(|| format!("agent {index} <- {server} (machine {}): {reply:?}", connection.machine));
             self.publish(server, connection.run_id, &notices);
             answer = Message::Reply(reply, connection);
@@ -124,7 +125,7 @@ impl World {
                 *current = None;
                 agent.keeper.on_break(server, now);
             }
-            Message::Notice(notice) => agent.keeper.on_notice(server, notice),
+            Message::Notice(notice) => agent.keeper.on_notice(server, now, notice),
             Message::Request(_) => unreachable!("requests go to servers"),
         }
     }

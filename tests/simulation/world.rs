@@ -87,6 +87,8 @@ pub struct World {
     pub witness: bool,
     pub has_info: bool,
     pub has_notices: bool,
+    /// Followers that are counted, but not simulated.
+    pub bystanders: u64,
     /// The longest one-way delay.
     pub delay: Time,
     pub referee: Referee,
@@ -132,6 +134,7 @@ impl World {
             witness: gentle || mixed || rng.bool(),
             has_info: rng.u8(..8) > 0,
             has_notices: rng.u8(..8) > 0,
+            bystanders: [0, 0, 0, 300][rng.usize(..4)],
             delay: [200, 2_000, 20_000][rng.usize(..3)],
             referee: Referee::default(),
             verbose,

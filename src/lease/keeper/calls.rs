@@ -10,7 +10,7 @@ use crate::lease::tenancy::{Exchange, Loss, Phase, Stored, Vote};
 use crate::lease::time::Moment;
 use crate::lease::wire::{CAPACITY, LEADER, Notice, Op, Outcome, Reply, Request, State};
 
-/// Keeps one script run to about a millisecond.
+/// Keeps one script run to a millisecond or two.
 const OPS_PER_CALL: usize = 128;
 /// Searching faster than fields are made keeps the expired ones a small share.
 const SWEEP_PER_ACQUIRE: u64 = 4;
@@ -39,11 +39,26 @@ impl Keeper {
     /// A successful check starts a beat: everything is renewed, confirmed or tried again.
     pub fn on_check(&mut self, server: usize, now: Moment, checked: Checked) {
         self.advance(now);
-        let link = &mut self.links[server];
-        link.end_check(now, checked, self.timing, &mut self.rng);
-        if checked == Checked::Failed {
-            return;
+        self.links[server].end_check(now, checked, self.timing, &mut self.rng);
+        if checked != Checked::Failed {
+            self.beat(server);
         }
+    }
+
+    /// Does what an agent in a crowd has put off, and its beats that go without a check.
+    pub(super) fn take_turns(&mut self, now: Moment) {
+        for server in 0..self.links.len() {
+            for notice in self.links[server].crowd.take_due(now) {
+                self.heed(server, notice);
+            }
+            if !self.is_active() && self.links[server].skip_check(now, self.timing, &mut self.rng) {
+                self.beat(server);
+            }
+        }
+    }
+
+    fn beat(&mut self, server: usize) {
+        let link = &mut self.links[server];
         for name in self.notes.names() {
             link.sync_note(name, false);
         }
@@ -76,11 +91,13 @@ impl Keeper {
             return None;
         }
         let acquires = batch.ops.iter().filter(|op| matches!(op, Op::Acquire { stake, .. } if &*stake.name != LEADER));
+        let releases = batch.ops.iter().filter(|op| matches!(op, Op::Revoke { ours: true, .. }));
+        let growth = acquires.count().saturating_sub(releases.count()) as u64;
         link.call = Some(Call { sent: now, ops: batch.sent });
         Some(Request {
             memory: link.history.recall(now, link.checked, self.timing),
             restoring: !link.queues[Queue::WriteBacks as usize].is_empty(),
-            sweep: acquires.count() as u64 * SWEEP_PER_ACQUIRE + if look && leads { SWEEP_PER_BEAT } else { 0 },
+            sweep: growth * SWEEP_PER_ACQUIRE + if look && leads { SWEEP_PER_BEAT } else { 0 },
             nonce: self.random_id(),
             lease: self.timing.lease,
             highest_token: self.highest_token,
@@ -103,10 +120,12 @@ impl Keeper {
         if let Some(id) = self.candidacy.filter(|id| link.dequeue(*id)) {
             self.add(&mut batch, server, id, now);
         }
-        let room = batch.ops.len().min(OPS_PER_CALL / 2);
+        let mut used = batch.ops.len().min(OPS_PER_CALL / 2);
         let mut taken = Vec::new();
         let queues = &mut self.links[server].queues;
-        while room + taken.len() < OPS_PER_CALL && queues.iter().any(|queue| !queue.is_empty()) {
+        while used + taken.len() < OPS_PER_CALL && queues.iter().any(|queue| !queue.is_empty()) {
+            // An ask costs as much as two other ops, because it pays for a sweep.
+            used += usize::from(!queues[Queue::Asks as usize].is_empty());
             taken.extend(queues.iter_mut().filter_map(|queue| queue.pop_first()));
         }
         for id in taken {
@@ -168,6 +187,7 @@ impl Keeper {
         let was_held_back = link.history.hold_back_end().is_some();
         let continuity = link.history.learn(call.sent, now, &reply);
         link.answered();
+        link.crowd.askers = reply.crowd;
         self.highest_token = self.highest_token.max(reply.highest_token);
         if continuity == Continuity::Stepped {
             link.look = true;
@@ -246,12 +266,14 @@ impl Keeper {
                 seat.vote = match outcome {
                     Outcome::Yours(record) => Vote::Stored(Stored::new(&record, exchange, self.timing, false)),
                     Outcome::Taken(record) if record.state != State::Reserved => {
-                        let left = record.expires_at.saturating_sub(exchange.server_now);
-                        let free_at = link.history.clock.trusts_at(now + left, record.expires_at, link.history.longest);
+                        let (longest, live) = (link.history.longest, record.expires_at > exchange.server_now);
+                        let reading = record.free_at(longest);
+                        let soonest = now + reading.saturating_sub(exchange.server_now);
+                        let free_at = link.history.clock.trusts_at(soonest, reading, longest);
                         if free_at <= now {
                             link.check_now();
                         }
-                        Vote::Taken { record: Box::new(record), live: left > 0, free_at }
+                        Vote::Taken { record: Box::new(record), live, free_at }
                     }
                     Outcome::Gone => Vote::Refused,
                     Outcome::Full => Vote::Full,
@@ -262,7 +284,17 @@ impl Keeper {
         }
     }
 
-    pub fn on_notice(&mut self, server: usize, notice: Notice) {
+    pub fn on_notice(&mut self, server: usize, now: Moment, notice: Notice) {
+        let urgent = match self.is_active() {
+            true => Some(notice),
+            false => self.links[server].crowd.put_off(notice, now, self.timing, &mut self.rng),
+        };
+        if let Some(notice) = urgent {
+            self.heed(server, notice);
+        }
+    }
+
+    fn heed(&mut self, server: usize, notice: Notice) {
         let link = &mut self.links[server];
         match notice {
             Notice::Changed => link.look = true,

@@ -98,6 +98,7 @@ impl Keeper {
                 self.tenancy_timer(now, id);
             }
         }
+        self.take_turns(now);
     }
 
     pub fn next_wake(&self, now: Moment) -> Moment {

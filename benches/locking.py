@@ -1,9 +1,9 @@
 """Locks, beside etcd's and redis-py's."""
 
-import multiprocessing
 import random
 import statistics
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -12,9 +12,9 @@ import redis
 import etcd
 from failover import pair
 from harness import Lab
-from measure import SETTLE, Caller, lock_load, report, report_times, timed
+from measure import SETTLE, Caller, cycles_per_second, lock_cycle, report, report_times, timed
 
-HANDOFFS, ROUNDS, SECONDS, CALLERS = 200, 3, 5, 32
+HANDOFFS, ROUNDS, SECONDS = 200, 5, 4
 
 
 def redis_py_handoff(client: redis.Redis) -> float:
@@ -50,24 +50,22 @@ def handoff(lab: Lab) -> None:
     report_times("Lock to a waiter: redis-py", redis_pys, ours)
 
 
-def redis_py_cycles(port: int, start: float, caller: int) -> int:
-    lock, cycles = redis.Redis("127.0.0.1", port).lock(f"bench-{caller}", timeout=30), 0
-    time.sleep(max(0, start - time.monotonic()))
-    while time.monotonic() < start + SECONDS:
+def redis_py_cycle(port: int, name: str) -> Callable[[], object]:
+    lock = redis.Redis("127.0.0.1", port).lock(name, timeout=30)
+
+    def cycle() -> None:
         with lock:
-            cycles += 1
-    return cycles
+            pass
+
+    return cycle
 
 
 def throughput(lab: Lab) -> None:
     server, agent, _ = pair(lab)
     ours, theirs = [], []
     for _ in range(ROUNDS):
-        ours.append(lock_load(f"127.0.0.1:{agent.port}", SECONDS).per_second / 2)
-        # Processes rather than threads, which would queue for the interpreter.
-        with multiprocessing.Pool(CALLERS) as pool:
-            cycles = pool.map(partial(redis_py_cycles, server.port, time.monotonic() + 0.5), range(CALLERS), 1)
-        theirs.append(sum(cycles) / SECONDS)
+        ours.append(cycles_per_second(partial(lock_cycle, agent.port), SECONDS))
+        theirs.append(cycles_per_second(partial(redis_py_cycle, server.port), SECONDS))
     rate, peer = statistics.median(ours), statistics.median(theirs)
     report("Lock and unlock, 32 callers: Tenure", f"{rate:,.0f}/s, {rate / peer:.1f}x redis-py")
     report("Lock and unlock, 32 callers: redis-py", f"{peer:,.0f}/s")

@@ -1,5 +1,6 @@
 """Timers, probes and the lines that report them."""
 
+import multiprocessing
 import re
 import socket
 import statistics
@@ -7,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -49,9 +51,9 @@ def resident_mib(program: Program) -> float:
 class Caller(socket.socket):
     """A kept-alive HTTP connection that adds little to what it times."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, host: str = "127.0.0.1") -> None:
         super().__init__()
-        self.connect(("127.0.0.1", port))
+        self.connect((host, port))
 
     def begin(self, line: str, headers: str = "") -> Self:
         self.sendall(f"{line} HTTP/1.1\r\nhost: localhost\r\n{headers}\r\n".encode())
@@ -85,6 +87,21 @@ def wrk(url: str, seconds: int, *flags: object) -> Load:
     return Load(int(found[3]), float(found[4]), float(found[1]) * {"us": 1e-6, "ms": 1e-3, "s": 1}[found[2]])
 
 
-def lock_load(address: str, seconds: int) -> Load:
-    """32 callers, each of which locks and unlocks a name of its own."""
-    return wrk(f"http://{address}", seconds, "-t32", "-c32", "--script", Path(__file__).with_name("locks.lua"))
+def count_cycles(prepare: Callable[[str], Callable[[], object]], start: float, seconds: int, caller: int) -> int:
+    cycle, count = prepare(f"bench-{caller}"), 0
+    time.sleep(max(0, start - time.monotonic()))
+    while time.monotonic() < start + seconds:
+        cycle()
+        count += 1
+    return count
+
+
+def cycles_per_second(prepare: Callable[[str], Callable[[], object]], seconds: int) -> float:
+    """32 callers, each with a name of its own. They are processes, as threads would queue for the interpreter."""
+    with multiprocessing.Pool(32) as pool:
+        return sum(pool.map(partial(count_cycles, prepare, time.monotonic() + 0.5, seconds), range(32), 1)) / seconds
+
+
+def lock_cycle(port: int, name: str, host: str = "127.0.0.1") -> Callable[[], object]:
+    caller = Caller(port, host)
+    return lambda: caller.ask(f"DELETE /locks/{name}?token={caller.ask(f'POST /locks/{name}?ttl=30s')}")

@@ -8,12 +8,13 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
 from charts import adopted
 from cluster import Namespace, soon
-from measure import lock_load, report, report_times, timed, wrk
+from measure import cycles_per_second, lock_cycle, report, report_times, timed, wrk
 from topologies import certificate
 
 TLS_REDIS = "redis-server --port 0 --tls-port 6379 --tls-auth-clients no --protected-mode no"
@@ -68,10 +69,10 @@ def throttled(shop: Namespace) -> None:
     )
     shop.rolled_out("deployment/web")
     pod = shop.leader()
-    token, target = shop.status(pod)["token"], f"{address(shop, pod)}:4040"
+    token, host = shop.status(pod)["token"], address(shop, pod)
     with ThreadPoolExecutor(1) as pool:
-        locks = pool.submit(lock_load, target, 60)
-        rate = wrk(f"http://{target}/leader", 60, "-t1", "-c256").per_second + locks.result().per_second
+        polls = pool.submit(wrk, f"http://{host}:4040/leader", 60, "-t1", "-c256")
+        rate = 2 * cycles_per_second(partial(lock_cycle, 4040, host=host), 60) + polls.result().per_second
     report(
         "Full load for 60 s with a 50m limit",
         f"{rate:,.0f} requests/s, the same term: {shop.status(pod)['token'] == token}",

@@ -5,11 +5,12 @@ import statistics
 import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 import redis
 
 from harness import TENURE, Agent, Lab, eventually, leader
-from measure import Caller, p99, timed
+from measure import Caller, lock_cycle, p99, timed
 from topologies import TOPOLOGIES
 
 KEYS = itertools.count()
@@ -46,7 +47,7 @@ def medians(agent: Agent, newcomer: Agent) -> list[float]:
     run = [TENURE, "run", f"--url=http://localhost:{agent.port}", "--lock=run", "--wait=1s", "--", "true"]
     trials: list[tuple[int, Callable[[], float]]] = [
         (1000, claim),
-        (1000, lambda: timed(lambda: caller.ask(f"DELETE /locks/a?token={caller.ask('POST /locks/a?ttl=1m')}"))),
+        (1000, partial(timed, lock_cycle(agent.port, "timed"))),
         (300, lambda: stream(f"POST /locks/{next(KEYS)}?hold=true")),
         (300, lambda: stream("GET /leader", "accept: text/event-stream\r\n")),
         (300, lambda: timed(lambda: caller.ask("GET /metrics"))),

@@ -87,3 +87,29 @@ impl History {
         self.held_since.map(|since| since + self.longest)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A server that was deposed meanwhile never saw the write-backs, so time alone must not open it.
+    #[test]
+    fn a_hold_back_is_timed_only_up_to_the_last_check() {
+        let timing = Timing { lease: 5_000_000 };
+        let reply = Reply {
+            now: 1,
+            epoch: 1,
+            held_back: true,
+            longest: timing.lease,
+            highest_token: 0,
+            crowd: 0,
+            leader: None,
+            outcomes: Vec::new(),
+        };
+        let mut history = History::default();
+        history.learn(Moment(0), Moment(0), &reply);
+        let now = Moment(2 * timing.lease);
+        assert!(history.recall(now, Moment(timing.lease - 1), timing).waited < timing.lease);
+        assert_eq!(history.recall(now, Moment(timing.lease), timing).waited, timing.lease);
+    }
+}

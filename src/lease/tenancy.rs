@@ -266,3 +266,29 @@ impl Tenancy {
         if self.count(|vote| !matches!(vote, Vote::Silent)) >= majority { Verdict::Split } else { Verdict::Open }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The server may have been deposed just after the check, and a hold-back begun on its successor.
+    #[test]
+    fn a_fixed_lease_that_would_outlast_a_hold_back_waits_for_a_fresh_check() {
+        let (timing, sent) = (Timing { lease: 5_000_000 }, Moment(10_000_000));
+        let record = Record {
+            state: State::Held(Kind::Fixed),
+            token: 1,
+            expires_at: timing.lease,
+            length: timing.lease,
+            owner: 1,
+            next: 0,
+            holder: "".into(),
+            nominee: "".into(),
+        };
+        for (checked, grantable) in [(sent, true), (Moment(9_000_000), false)] {
+            let stored = Stored::new(&record, Exchange { sent, received: sent, checked, server_now: 0 }, timing, false);
+            assert!(stored.until < checked + timing.lease);
+            assert_eq!(sent < stored.grantable_until, grantable);
+        }
+    }
+}

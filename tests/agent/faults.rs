@@ -20,13 +20,17 @@ impl Scene {
     }
 }
 
-/// `prepare` runs before any agent holds anything.
-fn survive(cut_off: bool, mut redis: Redis, prepare: fn(&mut Redis) -> Vec<Redis>, fault: fn(&mut Scene)) {
-    // The group has been here before, so that a snapshot or a replica holds a mark but no lease.
+/// The group has been here before, so that a snapshot or a replica holds a mark but no lease.
+fn leave_a_mark(redis: &Redis) {
     let mut earlier = Agent::start("earlier", &redis.url());
     earlier.await_term();
     earlier.process.signal(Signal::TERM);
     earlier.process.exit();
+}
+
+/// `prepare` runs before any agent holds anything.
+fn survive(cut_off: bool, mut redis: Redis, prepare: fn(&mut Redis) -> Vec<Redis>, fault: fn(&mut Scene)) {
+    leave_a_mark(&redis);
     let spare = prepare(&mut redis);
     let mut scene = Scene { group: Group::behind_relays(&redis, 3), redis, spare };
     let (mut held, lock_token) = scene.group[0].hold("held");
@@ -85,6 +89,11 @@ fn snapshot(redis: &mut Redis) -> Vec<Redis> {
     Vec::new()
 }
 
+fn backup(redis: &mut Redis) -> Vec<Redis> {
+    redis.run("COPY tenure:{test} backup");
+    Vec::new()
+}
+
 /// A replica that has the mark, and then hears no more.
 fn lagging_replica(redis: &mut Redis) -> Vec<Redis> {
     let relay = Relay::to(&redis.port);
@@ -104,6 +113,9 @@ fn evict(scene: &mut Scene) {
 
 fault!(restart_empty, Redis::start(), nothing, |scene| scene.redis.restart());
 fault!(restart_from_an_old_snapshot, Redis::start(), snapshot, |scene| scene.redis.restart());
+fault!(restore_into_the_running_server, Redis::start(), backup, |scene| {
+    scene.redis.run("COPY backup tenure:{test} REPLACE");
+});
 fault!(flush, Redis::start(), nothing, |scene| scene.redis.run("FLUSHALL"));
 fault!(eviction, Redis::start(), nothing, evict);
 fault!(replacement_while_the_old_server_runs, Redis::start(), |_| vec![Redis::start()], |scene| scene.point_at_spare());
@@ -237,6 +249,18 @@ fn a_short_lease_waits_out_a_longer_one_after_a_loss() {
     let group = Group::of(2, |index| Agent::with(&format!("pod-{index}"), &flags[index]));
     relay.cut();
     redis.run("FLUSHALL");
+    group.replaces_its_leader();
+}
+
+#[test]
+fn a_new_agent_does_not_believe_an_old_snapshot() {
+    let mut redis = Redis::start();
+    leave_a_mark(&redis);
+    snapshot(&mut redis);
+    let mut group = Group::behind_relays(&redis, 1);
+    group.relays[0].cut();
+    redis.restart();
+    group.add(Agent::start("new", &redis.url()));
     group.replaces_its_leader();
 }
 

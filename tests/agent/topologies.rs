@@ -49,9 +49,10 @@ fn sentinel_a_leader_left_with_the_old_primary_and_one_sentinel_stops() {
     for sentinel in &set.sentinels {
         (0..2).for_each(|pod| sentinel.run(&format!("ACL SETUSER pod-{pod} on >secret +sentinel")));
     }
+    let third = format!("redis+sentinel://127.0.0.1:{}/main", set.sentinels[2].port.number);
     let start = |pod: usize| {
-        let id = format!("pod-{pod}");
-        Agent::with(&id, &["--redis", &set.url(), "--sentinel-username", &id, "--sentinel-password", "secret"])
+        let (id, url) = (format!("pod-{pod}"), if pod == 0 { third.clone() } else { set.url() });
+        Agent::with(&id, &["--redis", &url, "--sentinel-username", &id, "--sentinel-password", "secret"])
     };
     let group = Group::of(2, start);
     all_explain(

@@ -48,9 +48,8 @@ def app_killed(shop: Namespace) -> float:
     with ThreadPoolExecutor(1) as pool:
         yes = pool.submit(lambda: urlopen(f"http://{address(shop, new)}:4041/leader?wait=1m") and time.time())
         # A container's first process can't be killed from inside, so the app exits by itself, and says when.
-        died = float(
-            shop.in_app(old, "touch /tmp/crash; while :; do cut -d' ' -f1 /proc/uptime; usleep 10000; done").split()[-1]
-        )
+        pulse = "while :; do cut -d' ' -f1 /proc/uptime; touch /tmp/crash; usleep 10000; done"
+        died = float(shop.in_app(old, pulse).split()[-1])
         took = yes.result() - (time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + died)
     shop.kubectl("delete", "pod", old)
     shop.rolled_out("deployment/web")

@@ -16,6 +16,8 @@ use crate::text;
 
 /// The most that a ConfigMap holds.
 const LARGEST_FILE: u64 = 1024 * 1024;
+/// Text pasted from a web page can have a no-break space there.
+const SPACE_AFTER_COLON: &str = "write `key: value`, with an ordinary space after the colon";
 
 pub struct File {
     pub path: PathBuf,
@@ -38,9 +40,17 @@ pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<File, String> {
     // A snippet of the file could show a password.
     let options = serde_saphyr::options! { with_snippet: false };
     let contents = serde_saphyr::from_reader_with_options::<_, Option<Contents>>(bytes.as_slice(), options);
-    let contents = contents.map_err(|cause| format!("{}: {cause}", path.display()))?.unwrap_or_default();
+    let contents = contents.map_err(|cause| format!("{}: {}", path.display(), explain(&cause)))?.unwrap_or_default();
     let jobs = jobs::check(contents.jobs).map_err(|cause| format!("{}: {cause}", path.display()))?;
     Ok(File { path: path.into(), bytes, settings: contents.settings, jobs })
+}
+
+fn explain(error: &serde_saphyr::Error) -> String {
+    let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    match error {
+        serde_saphyr::Error::Unexpected { expected: "mapping start", .. } => format!("{message}; {SPACE_AFTER_COLON}"),
+        _ => message,
+    }
 }
 
 #[derive(Default)]
@@ -105,7 +115,7 @@ fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> String {
     let (shown, rest) = key.split_at(key.find([':', '=', ' ']).unwrap_or(key.len()));
     match text::nearest(shown, known) {
         _ if !rest.is_empty() => {
-            format!("unknown key starting {shown:?}; write `key: value`, with a space after the colon")
+            format!("unknown key starting {shown:?}; {SPACE_AFTER_COLON}")
         }
         Some(meant) => format!("unknown key {shown:?}; did you mean {meant}?"),
         None => format!("unknown key {shown:?}; `tenure agent --help` lists the settings"),

@@ -98,8 +98,8 @@ fn headers(given: BTreeMap<String, String>, body: &str) -> Result<HeaderMap, Str
         if SET_BY_THE_AGENT.contains(&name.as_str()) {
             return Err(format!("the header {name} is set by the agent; remove it"));
         }
-        let mut value =
-            HeaderValue::try_from(value.trim()).map_err(|_| format!("the header {name} must be one line of text"))?;
+        let mut value = HeaderValue::try_from(value.trim())
+            .map_err(|_| format!("the header {name} must be one line of ASCII text"))?;
         value.set_sensitive(true);
         headers.insert(name, value);
     }

@@ -10,6 +10,9 @@ from harness import Lab
 def lab() -> Iterator[Lab]:
     with Lab() as made:
         yield made
+        # pytest shows this if the test failed.
+        for log in sorted(made.folder.glob("*.log")):
+            print(log.name, log.read_text()[-4000:], sep="\n")
 
 
 @pytest.fixture

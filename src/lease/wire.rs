@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::Micros;
+use super::time::{Micros, Timing, drift};
 
 pub type Name = Rc<str>;
 
@@ -56,8 +56,8 @@ impl Record {
     /// step of the clock. A short lease is left alone for the part of that which its own margin lacks.
     pub fn free_at(&self, longest: Micros) -> Micros {
         let margin = match self.state {
-            State::Held(Kind::Renewed) | State::Revoked => self.length / 20,
-            State::Held(Kind::Fixed) => self.length / 50,
+            State::Held(Kind::Renewed) | State::Revoked => self.length - Timing { lease: self.length }.usable(),
+            State::Held(Kind::Fixed) => drift(self.length),
             State::Held(Kind::Paced) | State::Reserved => return self.expires_at,
         };
         self.expires_at + (longest * 3 / 100).saturating_sub(margin)

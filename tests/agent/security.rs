@@ -6,11 +6,11 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 use tempfile::TempDir;
 
 use crate::commands::{all_explain, check};
-use crate::support::Port;
 use crate::support::agent::Agent;
 use crate::support::group::Group;
 use crate::support::redis::Redis;
 use crate::support::relay::Relay;
+use crate::support::{Port, until};
 
 /// Writes NAME-ca.pem, and NAME.pem and NAME.key for localhost.
 fn issue(folder: &Path, name: &str) {
@@ -132,9 +132,9 @@ fn without_info_or_pub_sub_everything_still_works() {
     works_fully(&redis, &url);
 }
 
-#[test]
-fn without_info_a_copy_of_the_server_is_a_new_history() {
-    let mut redis = Redis::start();
+/// A primary, and a copy that has all that the follower ever saw. The follower is cut off.
+fn copy_without_info() -> (Redis, Redis, [Relay; 2], Group) {
+    let redis = Redis::start();
     let replica = redis.replica();
     [&redis, &replica].iter().for_each(|server| drop(restricted(server, "-info")));
     let relays = [Relay::to(&redis.port), Relay::to(&redis.port)];
@@ -144,8 +144,24 @@ fn without_info_a_copy_of_the_server_is_a_new_history() {
     group.is_undisturbed();
     relays[1].cut();
     group[1].await_reason("redis_unreachable");
-    // The copy has all that the follower ever saw, but not this lock.
     replica.run("REPLICAOF NO ONE");
+    (redis, replica, relays, group)
+}
+
+#[test]
+fn without_info_a_holder_writes_back_to_a_copy_of_the_server() {
+    let (_redis, replica, relays, group) = copy_without_info();
+    let token = group[0].ask("POST /locks/x?ttl=1h").token();
+    relays.iter().for_each(|relay| relay.point_at(&replica.port));
+    relays[1].heal();
+    until("the lock to be written back", || replica.get::<bool>("HEXISTS tenure:{test} l:x"));
+    assert_eq!(group[1].ask("GET /locks/x").json["token"], token);
+    group.is_undisturbed();
+}
+
+#[test]
+fn without_info_a_copy_of_the_server_is_a_new_history() {
+    let (mut redis, replica, relays, group) = copy_without_info();
     let (_held, token) = group[0].hold("x");
     redis.process.kill();
     relays[1].point_at(&replica.port);

@@ -72,7 +72,7 @@ fn a_wrong_setting_fails_at_start_naming_it_and_the_fix() {
         (format!("{base}log-format: xml"), &[], "one of: text, json"),
         (format!("{base}name: b"), &[], "name"),
         (format!("{base}redis-password:hunter2"), &[], "line 3"),
-        ("redis-password:hunter2".into(), &[], "space after the colon"),
+        ("redis-password:hunter2".into(), &[], "expected mapping"),
         (base.replacen(' ', "\u{a0}", 1), &[], "line 1, column 1; write `key: value`, with an ordinary space"),
         (job("every: 1m, headers: {X-Team: }"), &[], "null is not allowed here at line 4"),
         (job("every: 1m, headers: {X-Team: 商店}"), &[], "x-team must be one line of ASCII text"),

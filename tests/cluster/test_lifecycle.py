@@ -20,7 +20,11 @@ def cut_off(namespace: Namespace, pod: str, port: int) -> Iterator[None]:
     """Drops the pod's packets to `port`, in the test node's own network."""
     address = namespace.get("pod", pod)["status"]["podIP"]
     iptables = [*os.environ["NODE_SHELL"].split(), "iptables", "-t", "mangle"]
-    rules = [[chain, "-s", address, "-p", "tcp", "--dport", str(port), "-j", "DROP"] for chain in ["FORWARD", "INPUT"]]
+    rules = [
+        [chain, "-s", address, "-p", protocol, "--dport", str(port), "-j", "DROP"]
+        for chain in ["FORWARD", "INPUT"]
+        for protocol in ["tcp", "udp"]
+    ]
     for rule in rules:
         subprocess.run([*iptables, "-I", *rule], check=True)
     yield
@@ -95,6 +99,20 @@ def test_a_forced_delete_and_a_partition_each_give_one_new_leader(shop: Namespac
         assert shop.status(second)["reason"] == "redis_unreachable"
     soon("it to rejoin", lambda: shop.status(second)["name"] == third)
     shop.assert_never_two_leaders(terms=3)
+
+
+def test_a_dns_outage_keeps_the_term(shop: Namespace, chart: Path) -> None:
+    shop.install(chart, replicas=1)
+    pod = shop.leader()
+    token = shop.status(pod)["token"]
+    ping = r"printf 'PING\r\nQUIT\r\n' | timeout 2 nc redis 6379"
+    assert "PONG" in shop.in_app(pod, ping)
+    with cut_off(shop, pod, 53):
+        assert "PONG" not in shop.in_app(pod, ping)
+        # The second waits for the first to expire, which takes three leases.
+        for form in ["ttl=9s", "ttl=1s&wait=1m"]:
+            assert "token" in shop.in_app(pod, f"wget -qO- --post-data '{form}' localhost:4040/locks/x")
+        assert shop.status(pod)["token"] == token
 
 
 def test_pods_start_and_stay_ready_without_redis_or_the_api_server(namespace: Namespace, chart: Path) -> None:

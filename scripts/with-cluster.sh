@@ -27,16 +27,18 @@ on_kind() {
 build_without_registry() {
   local node=scripts/node.sh container root folder mounts=()
   local cargo_home=${CARGO_HOME:-$HOME/.cargo} toolchain
+  # Cargo goes by file times, so a cache shared with another checkout could yield that one's program.
+  local cache=$PWD/target/image
   toolchain=$(rustc --print sysroot)
   container=$($node buildah from localhost/busybox:local) root=$($node buildah mount "$container")
   for folder in lib lib64; do ln -s "usr/$folder" "$root/$folder"; done
   install -D -m 644 /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/ca-certificates.crt"
   $node buildah config --env "PATH=$toolchain/bin:/usr/bin:/bin" --env "CARGO_HOME=$cargo_home" \
-    --env CARGO_NET_OFFLINE=true --env "CARGO_TARGET_DIR=$TOOLS/image-target" "$container"
+    --env CARGO_NET_OFFLINE=true --env "CARGO_TARGET_DIR=$cache" "$container"
   $node buildah commit -q --rm "$container" localhost/toolchain:local >/dev/null
   cargo fetch --locked
-  mkdir -p "$TOOLS/image-target"
-  for folder in /usr:ro /etc/alternatives:ro "$toolchain:ro" "$cargo_home:rw" "$TOOLS/image-target:rw"; do
+  mkdir -p "$cache"
+  for folder in /usr:ro /etc/alternatives:ro "$toolchain:ro" "$cargo_home:rw" "$cache:rw"; do
     mounts+=(--volume "${folder%:*}:$folder")
   done
   $node buildah build "${mounts[@]}" --build-arg BUILD_IMAGE=localhost/toolchain:local -t localhost/tenure:dev .

@@ -1,19 +1,19 @@
 -- One call of one agent: checks that the group's history is unbroken, then runs a batch of ops.
 -- docs/architecture.md describes the hash. tests/simulation/model.rs must give the same answers.
+-- Some proxies read the source, and need each command's name and KEYS[1] written out.
 
 local FORMAT = '1'
 local LEADER = 'leader'
-local HEADER = 18
+local HEADER = 19
 local ARITY = { acquire = 7, keep = 8, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
 local CLOCK_TOLERANCE = 10000
-local NOTE_LIFE = 35 * 86400e6
+local NOTE_LIFE = 35 * 86400 * 1000000
 local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens past 2^53
 local SWEEP_WHEN_FULL = 512
 local SMALLEST_CROWD = 32
 local SQUADS = 16 -- each agent also listens to one of these channels
 
-local key = KEYS[1]
-local call, format, match, sub, tonumber = redis.call, string.format, string.match, string.sub, tonumber
+local format, match, sub, tonumber = string.format, string.match, string.sub, tonumber
 local max, min, floor = math.max, math.min, math.floor
 
 local history, history_is_fresh, unproven, holder = ARGV[1], ARGV[2] == '1', ARGV[3] == '1', ARGV[4]
@@ -22,14 +22,15 @@ local last_seen, known_longest, token_ceiling = tonumber(ARGV[8]), tonumber(ARGV
 local waited, trusted_now, not_after = tonumber(ARGV[11]), tonumber(ARGV[12]), tonumber(ARGV[13])
 local lease, highest_token, restoring = tonumber(ARGV[14]), tonumber(ARGV[15]), ARGV[16] == '1'
 local sweep_count, capacity = tonumber(ARGV[17]), tonumber(ARGV[18])
+local by_fingerprint = ARGV[19] == '1'
 
 -- A full Redis refuses a script's first growing write, but none after another write.
-call('HDEL', key, '')
+redis.call('HDEL', KEYS[1], '')
 
-local time = call('TIME')
-local now = time[1] * 1e6 + time[2]
+local time = redis.call('TIME')
+local now = tonumber(time[1]) * 1000000 + tonumber(time[2])
 
-local stored = call('HMGET', key, 'format', 'group')
+local stored = redis.call('HMGET', KEYS[1], 'format', 'group', 'server')
 if stored[1] and stored[1] ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored[1])
 end
@@ -42,13 +43,13 @@ restoring_until, askers, crowd = tonumber(restoring_until) or 0, tonumber(askers
 
 -- Publishing may be denied. Waiters then find out by their next beat.
 local function publish(message)
-  redis.pcall('PUBLISH', key, message)
+  redis.pcall('PUBLISH', KEYS[1], message)
 end
 
 -- Waking a whole crowd would delay the one that wins. A squad is told, and the winner tells the rest.
 local leader_was_noted = false
 local function told_a_squad(message)
-  local told = crowd >= SMALLEST_CROWD and redis.pcall('PUBLISH', format('%s:%d', key, now % SQUADS), message)
+  local told = crowd >= SMALLEST_CROWD and redis.pcall('PUBLISH', format('%s:%d', KEYS[1], now % SQUADS), message)
   return type(told) == 'number' and told > 0
 end
 
@@ -60,9 +61,18 @@ if epoch and other_server and not history_is_fresh then
   return 0
 end
 
+-- An address in the server's memory tells one process from another, whatever a proxy makes of INFO.
+local fingerprint = by_fingerprint and sub(redis.sha1hex(tostring(redis.call)), 1, 16)
+local fingerprint_expires, stored_fingerprint = match(stored[3] or '', '^s\t0\t(%d+)\t%d+\t(%x+)')
+local other_process = fingerprint and fingerprint ~= stored_fingerprint
+if other_process or (fingerprint and tonumber(fingerprint_expires) < now + NOTE_LIFE / 2) then
+  redis.call('HSET', KEYS[1], 'server', format('s\t0\t%d\t%d\t%s', now + NOTE_LIFE, NOTE_LIFE, fingerprint))
+end
+
 if
   not epoch
   or other_server
+  or other_process
   or unproven
   or now + CLOCK_TOLERANCE < clock
   or (epoch == known_epoch and clock < last_seen)
@@ -70,7 +80,7 @@ if
 then
   epoch, held_back, mark = nonce, true, history
   longest_at, restoring_until, cursor = now, 0, '0'
-  call('HSET', key, 'format', FORMAT)
+  redis.call('HSET', KEYS[1], 'format', FORMAT)
   publish('C')
 else
   now = max(now, clock)
@@ -121,13 +131,13 @@ local function index_field(name, token)
 end
 
 local function indexed_name(field)
-  return match(call('HGET', key, field) or '', '^i\t%d+\t%d+\t%d+\t(.*)')
+  return match(redis.call('HGET', KEYS[1], field) or '', '^i\t%d+\t%d+\t%d+\t(.*)')
 end
 
 local function unindex(name, token)
   local field = index_field(name, token)
   if field and indexed_name(field) == name then
-    call('HDEL', key, field)
+    redis.call('HDEL', KEYS[1], field)
   end
 end
 
@@ -137,15 +147,15 @@ local function save(name, r)
   if field then
     -- In a quorum two claims can share a token. It then finds neither.
     local target = (indexed_name(field) or name) == name and name or ''
-    call('HSET', key, name, r.text, field, format('i\t0\t%d\t%d\t%s', r.expires, r.length, target))
+    redis.call('HSET', KEYS[1], name, r.text, field, format('i\t0\t%d\t%d\t%s', r.expires, r.length, target))
   else
-    call('HSET', key, name, r.text)
+    redis.call('HSET', KEYS[1], name, r.text)
   end
   return r.text
 end
 
 local function load(name)
-  local text = call('HGET', key, name)
+  local text = redis.call('HGET', KEYS[1], name)
   if not text then
     return nil
   end
@@ -194,7 +204,7 @@ local function free(name, r, announce)
     save(name, r)
   else
     unindex(name, r.token)
-    call('HDEL', key, name)
+    redis.call('HDEL', KEYS[1], name)
   end
   local message = announce and format('F%d\t%s\t%s', r.token, r.owner, name)
   if message and name == LEADER and r.state ~= 'v' and told_a_squad(message) then
@@ -205,7 +215,7 @@ local function free(name, r, announce)
 end
 
 local function sweep(count)
-  local page = call('HSCAN', key, cursor, 'COUNT', count)
+  local page = redis.call('HSCAN', KEYS[1], cursor, 'COUNT', count)
   cursor = page[1]
   local fields = page[2]
   for i = 1, #fields, 2 do
@@ -214,10 +224,10 @@ local function sweep(count)
       expires, length = tonumber(expires), tonumber(length)
       -- A paced claim still sets the rhythm until it is due.
       if free_at(state, expires, length) + (state == 'p' and floor(length / 10) or 0) <= proven_now then
-        call('HDEL', key, fields[i])
+        redis.call('HDEL', KEYS[1], fields[i])
       elseif expires > now + length then
         local tail = sub(fields[i + 1], rest)
-        call('HSET', key, fields[i], format('%s\t%s\t%d\t%d\t%s', state, token, now + length, length, tail))
+        redis.call('HSET', KEYS[1], fields[i], format('%s\t%s\t%d\t%d\t%s', state, token, now + length, length, tail))
       end
     end
   end
@@ -227,11 +237,11 @@ local size, swept_for_room
 local function has_room(name)
   -- Claims can fill their share without crowding out locks or jobs, and nothing crowds out a leader.
   local limit = sub(name, 1, 2) == 'c:' and capacity or capacity + floor(capacity / 8)
-  size = (size or call('HLEN', key)) + 1
+  size = (size or redis.call('HLEN', KEYS[1])) + 1
   if size > limit and not swept_for_room and proven_now > 0 then
     swept_for_room = true
     sweep(SWEEP_WHEN_FULL)
-    size = call('HLEN', key) + 1
+    size = redis.call('HLEN', KEYS[1]) + 1
   end
   return size <= limit or name == LEADER
 end
@@ -393,7 +403,7 @@ end
 -- Versions are too long for Lua's numbers, so they come padded and compare as text.
 function ops.note(name, version, text)
   local field = 'n:' .. name
-  local had, expires, had_text = match(call('HGET', key, field) or '', '^n\t(%d+)\t(%d+)\t%d+\t(.*)')
+  local had, expires, had_text = match(redis.call('HGET', KEYS[1], field) or '', '^n\t(%d+)\t(%d+)\t%d+\t(.*)')
   local newer = text ~= '' and (not had or version > had)
   if newer then
     had, had_text = version, text
@@ -407,7 +417,7 @@ function ops.note(name, version, text)
     return 'N0\t'
   end
   if newer or tonumber(expires) < now + NOTE_LIFE / 2 then
-    call('HSET', key, field, format('n\t%s\t%d\t%d\t%s', had, now + NOTE_LIFE, NOTE_LIFE, had_text))
+    redis.call('HSET', KEYS[1], field, format('n\t%s\t%d\t%d\t%s', had, now + NOTE_LIFE, NOTE_LIFE, had_text))
   end
   local lacks = had > version or (had == version and text ~= '' and text ~= had_text)
   return 'N' .. had .. '\t' .. (lacks and had_text or '')
@@ -428,7 +438,7 @@ end
 if sweep_count > 0 and proven_now > 0 then
   sweep(sweep_count)
 end
-call('HSET', key, 'group', format(
+redis.call('HSET', KEYS[1], 'group', format(
   '%s %d %d %d %d %d %d %s %d %d %s',
   epoch, held_back and 1 or 0, now, counter, longest, longest_at, restoring_until, cursor, askers, crowd, mark
 ))

@@ -23,6 +23,8 @@ pub struct Context<'a> {
     pub history_is_fresh: bool,
     /// Nothing shows this to be the server that the agent used before.
     pub unproven: bool,
+    /// The server's process has one fingerprint, so the script may take a change for another server.
+    pub by_fingerprint: bool,
 }
 
 /// `with_source` sends the script itself, for a server that lacks it.
@@ -40,7 +42,8 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
         .arg(request.highest_token)
         .arg(request.restoring)
         .arg(request.sweep)
-        .arg(request.capacity);
+        .arg(request.capacity)
+        .arg(context.by_fingerprint);
     for op in &request.ops {
         push_op(&mut command, op);
     }

@@ -101,8 +101,14 @@ impl Session {
         for _ in 0..MOST_TRIES {
             let history = self.run_id.as_ref().map(|run_id| format!("{run_id}:{}", self.replication_id.borrow()));
             let unproven = history.is_none() && !self.introduced.get();
-            let context =
-                Context { key, holder, history: history.as_deref().unwrap_or(""), history_is_fresh, unproven };
+            let context = Context {
+                key,
+                holder,
+                history: history.as_deref().unwrap_or(""),
+                history_is_fresh,
+                unproven,
+                by_fingerprint: false,
+            };
             let mut pipeline = self.pipeline(script::command(context, request, with_source));
             // A server can be demoted, resynced and promoted under a live connection. Only a reading
             // taken after the script shows that the script was given the right history.

@@ -83,7 +83,8 @@ fn the_model_answers_as_the_script_does() {
     let mut published = listener.as_pubsub();
     published.subscribe("key").unwrap();
     // The script is unchanged, but for being told the time.
-    let source = include_str!("../../src/store/lease.lua").replace("call('TIME')", "{ 0, call('GET', 'now') }");
+    let source =
+        include_str!("../../src/store/lease.lua").replace("redis.call('TIME')", "{ 0, redis.call('GET', 'now') }");
     let hash: String = redis.try_run(&["SCRIPT", "LOAD", &source]).unwrap();
     let mut kinds = HashSet::new();
     for seed in 0..300 {
@@ -94,8 +95,14 @@ fn the_model_answers_as_the_script_does() {
             now =
                 now + rng.u64(..SECOND / 2) - pick(&mut rng, &[[0; 30].as_slice(), &[SECOND / 4, 5 * SECOND]].concat());
             history = pick(&mut rng, &[[history; 50].as_slice(), &["a", "b", ""]].concat());
-            let context =
-                Context { key: "key", holder: "pod-0", history, history_is_fresh: true, unproven: rng.u8(..60) == 0 };
+            let context = Context {
+                key: "key",
+                holder: "pod-0",
+                history,
+                history_is_fresh: true,
+                unproven: rng.u8(..60) == 0,
+                by_fingerprint: false,
+            };
             let request = request(&mut rng, last.as_ref(), now, &tokens);
             let mut call = redis::cmd("EVALSHA");
             call.arg(&hash);

@@ -76,7 +76,14 @@ impl World {
         if machine.run_id == connection.run_id {
             let history = if self.has_info { machine.run_id.to_string() } else { String::new() };
             let unproven = !self.has_info && !connection.introduced;
-            let context = Context { key: "", holder: "", history: &history, history_is_fresh: true, unproven };
+            let context = Context {
+                key: "",
+                holder: "",
+                history: &history,
+                history_is_fresh: true,
+                unproven,
+                by_fingerprint: false,
+            };
             let (mut reply, notices) = machine.model.call(context, &request, machine.clock.read(self.now));
             reply.crowd += self.bystanders;
             self.log(|| format!("agent {index} <- {server} (machine {}): {reply:?}", connection.machine));

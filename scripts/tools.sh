@@ -30,7 +30,7 @@ system() {
   fi
   # Debian starts a server as it installs it. Tests start their own.
   for entry in "${missing[@]}"; do
-    if [[ -d /run/systemd/system && $entry =~ ^(redis-server|prometheus|nginx|containerd) ]]; then
+    if [[ -d /run/systemd/system && $entry =~ ^(redis-server|prometheus|haproxy|nginx|containerd) ]]; then
       as_root systemctl disable --now "${BASH_REMATCH[1]}"
     fi
   done
@@ -50,7 +50,7 @@ for set; do
       system cc:gcc
       ;;
     redis) system redis-server:redis-server:redis python3 ;;
-    test) system promtool:prometheus curl node:nodejs javac:default-jdk-headless:java-devel ;;
+    test) system promtool:prometheus haproxy openssl git lua5.4:lua5.4:lua make curl node:nodejs javac:default-jdk-headless:java-devel ;;
     python)
       if ! cmp -s "$ROOT/scripts/requirements.txt" "$TOOLS/python/requirements.txt"; then
         python3 -c 'import ensurepip' 2>/dev/null || system python3-venv
@@ -67,6 +67,7 @@ for set; do
     versions)
       for version in 6.2 7.4 8; do conda "redis-$version" redis-server "redis-server=$version"; done
       conda valkey valkey-server valkey-server
+      conda kvrocks kvrocks kvrocks=2.14
       ;;
     helm)
       conda helm-3 helm kubernetes-helm=3

@@ -1,5 +1,5 @@
 -- One call of one agent: checks that the group's history is unbroken, then runs a batch of ops.
--- docs/architecture.md describes the hash. tests/simulation/model.rs must give the same answers.
+-- docs/architecture.md describes the hash.
 -- Some proxies read the source, and need each command's name and KEYS[1] written out.
 
 local FORMAT = '1'

@@ -9,7 +9,7 @@ use crate::lease::wire::{KeepMode, Kind, Notice, Op, Outcome, Record, Reply, Req
 
 /// As in the script.
 pub(super) const SQUADS: u8 = 16;
-const SOURCE: &str = include_str!("lease.lua");
+pub const SOURCE: &str = include_str!("lease.lua");
 static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
 
 /// What the connection, rather than the rules, knows.

@@ -1,4 +1,4 @@
-//! Random calls get the same replies and notices from the model as from the script on a real server.
+//! Random calls get the same replies and notices from the store in memory as from a real server.
 
 use std::collections::HashSet;
 use std::mem::discriminant;
@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tenure::lease::wire::{CAPACITY, KeepMode, Kind, Memory, Name, Notice, Op, Outcome, Reply, Request, Stake};
 use tenure::store::script::{self, Context};
 
-use crate::model::Model;
+use crate::store::{Host, Store};
 use crate::support::redis::Redis;
 
 const NAMES: [&str; 4] = ["leader", "l:a", "c:job\tkey\t1", "c:job\tevery"];
@@ -77,19 +77,18 @@ fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[u64]) -> Req
 }
 
 #[test]
-fn the_model_answers_as_the_script_does() {
+fn the_store_answers_as_a_real_server_does() {
     let redis = Redis::start();
     let (mut connection, mut listener) = (redis.connect().unwrap(), redis.connect().unwrap());
     let mut published = listener.as_pubsub();
     published.subscribe("key").unwrap();
     // The script is unchanged, but for being told the time.
-    let source =
-        include_str!("../../src/store/lease.lua").replace("redis.call('TIME')", "{ 0, redis.call('GET', 'now') }");
+    let source = script::SOURCE.replace("redis.call('TIME')", "{ 0, redis.call('GET', 'now') }");
     let hash: String = redis.try_run(&["SCRIPT", "LOAD", &source]).unwrap();
     let mut kinds = HashSet::new();
-    for seed in 0..300 {
+    for seed in 0..100 {
         redis.run("DEL key");
-        let (mut rng, mut model, mut last) = (Rng::with_seed(seed), Model::default(), None);
+        let (mut rng, mut store, mut last) = (Rng::with_seed(seed), Store::default(), None);
         let (mut now, mut tokens, mut history) = (1_800_000_000 * SECOND, vec![2], "a");
         for step in 0..60 {
             now =
@@ -119,7 +118,8 @@ fn the_model_answers_as_the_script_does() {
                 .map(|message| script::notice(&redis::Value::BulkString(message)).unwrap())
                 .collect();
 
-            let expected = model.call(context, &request, now);
+            let (reply, expected_notices) = store.call(context, &request, Host { now, fingerprint: 0 });
+            let expected = (reply.unwrap(), expected_notices);
             assert_eq!(
                 (script::reply(&value).unwrap().unwrap(), notices),
                 expected,

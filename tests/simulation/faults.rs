@@ -2,7 +2,7 @@
 
 use tenure::lease::wire::Notice;
 
-use crate::model::Model;
+use crate::store::Store;
 use crate::world::{CALM, Event, LEASE, Machine, STORM, Time, World};
 
 #[derive(Clone, Copy, Debug)]
@@ -101,20 +101,20 @@ impl World {
                 self.agents[agent].frozen_until = until.max(self.agents[agent].frozen_until)
             }
             Fault::Crash { agent, until } => self.restart_agent(agent, until),
-            Fault::Snapshot { server } => self.machine(server).snapshot = self.machine(server).model.clone(),
-            Fault::Flush { server } => self.machine(server).model = Model::default(),
+            Fault::Snapshot { server } => self.machine(server).snapshot = self.machine(server).store.clone(),
+            Fault::Flush { server } => self.machine(server).store = Store::default(),
             Fault::Restart { server, empty, until } => {
                 // Agents see their connections close.
                 let (old, run_id) = (self.machine(server).run_id, self.rng.u64(..));
                 self.publish(server, old, &[Notice::Changed]);
                 let machine = self.machine(server);
-                machine.model = if empty { Model::default() } else { machine.snapshot.clone() };
+                machine.store = if empty { Store::default() } else { machine.snapshot.clone() };
                 (machine.run_id, machine.down_until) = (run_id, until);
             }
             Fault::Failover { server } => {
                 let old = self.machine(server).clone();
                 self.machines.push(Machine {
-                    model: old.snapshot.clone(),
+                    store: old.snapshot.clone(),
                     run_id: self.rng.u64(..),
                     down_until: 0,
                     ..old

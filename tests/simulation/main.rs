@@ -7,9 +7,9 @@ mod support;
 
 mod equivalence;
 mod faults;
-mod model;
 mod network;
 mod referee;
+mod store;
 mod workload;
 mod world;
 

@@ -4,6 +4,7 @@ use tenure::lease::wire::{Notice, Reply, Request};
 use tenure::lease::{Checked, Moment};
 use tenure::store::script::Context;
 
+use crate::store::Host;
 use crate::world::{Event, Happening, Time, World};
 
 #[derive(Clone, Copy)]
@@ -84,7 +85,9 @@ impl World {
                 unproven,
                 by_fingerprint: false,
             };
-            let (mut reply, notices) = machine.model.call(context, &request, machine.clock.read(self.now));
+            let host = Host { now: machine.clock.read(self.now), fingerprint: machine.run_id };
+            let (reply, notices) = machine.store.call(context, &request, host);
+            let mut reply = reply.expect("the history is fresh");
             reply.crowd += self.bystanders;
             self.log(|| format!("agent {index} <- {server} (machine {}): {reply:?}", connection.machine));
             self.publish(server, connection.run_id, &notices);

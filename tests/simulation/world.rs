@@ -6,9 +6,9 @@ use fastrand::Rng;
 use tenure::lease::{Keeper, Moment, Timing};
 
 use crate::faults::Fault;
-use crate::model::Model;
 use crate::network::{Connection, Message};
 use crate::referee::Referee;
+use crate::store::Store;
 use crate::workload::Workload;
 
 /// True time, in microseconds.
@@ -41,8 +41,8 @@ impl Clock {
 
 #[derive(Clone)]
 pub struct Machine {
-    pub model: Model,
-    pub snapshot: Model,
+    pub store: Store,
+    pub snapshot: Store,
     pub run_id: u64,
     pub clock: Clock,
     pub down_until: Time,
@@ -102,8 +102,8 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let (servers, gentle, mixed) = ([1, 1, 1, 3][rng.usize(..4)], rng.u8(..4) == 0, rng.u8(..4) == 0);
         let machines = (0..servers).map(|_| Machine {
-            model: Model::default(),
-            snapshot: Model::default(),
+            store: Store::default(),
+            snapshot: Store::default(),
             run_id: rng.u64(..),
             clock: Clock::new(1_800_000_000_000_000 + rng.u64(..10_000_000), &mut rng),
             down_until: 0,

@@ -277,6 +277,7 @@ components:
           properties:
             reachable: {type: boolean}
             hold_back: {type: boolean}
+            hold_back_cause: {type: [string, "null"]}
             servers:
               type: array
               items:

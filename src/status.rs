@@ -43,6 +43,7 @@ pub struct Status {
 pub struct Redis {
     pub reachable: bool,
     pub hold_back: bool,
+    pub hold_back_cause: Option<String>,
     pub servers: Vec<ServerState>,
 }
 
@@ -91,7 +92,8 @@ impl Parts {
             changes,
             redis: Redis {
                 reachable: outlook.reachable,
-                hold_back: outlook.held_back,
+                hold_back: outlook.hold_back.is_some(),
+                hold_back_cause: outlook.hold_back.map(|cause| cause.to_string()),
                 servers: election.leases.servers(),
             },
             app: App {

@@ -87,6 +87,7 @@ fn describe(status: &Status, now: Option<Timestamp>) -> String {
         };
         lines.push(format!("Redis     {}: {state}", server.url));
     }
+    lines.extend(status.redis.hold_back_cause.iter().map(|cause| format!("Hold-back {cause}")));
     lines.push(format!("Changes   {} planned, {} unplanned", status.changes.planned, status.changes.unplanned));
     lines.extend(status.changes.terms.iter().map(|term| {
         let end = term.ended.map_or(String::new(), |ending| {

@@ -110,7 +110,7 @@ impl Election {
             () if self.has_resigned() => Reason::Resigned,
             () if !outlook.reachable => Reason::RedisUnreachable,
             () if outlook.leader.is_some() => Reason::Follower,
-            () if outlook.held_back => Reason::HoldBack,
+            () if outlook.hold_back.is_some() => Reason::HoldBack,
             () => Reason::Electing,
         };
         // A twin's lease, or this agent's lapsed one, must not read as "you lead".

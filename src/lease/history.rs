@@ -2,7 +2,7 @@
 
 use super::clock::ServerClock;
 use super::time::{Micros, Moment, Timing, drift};
-use super::wire::{Memory, Reply};
+use super::wire::{HoldBack, Memory, Reply};
 
 /// An address that swings back to an earlier server shows one of these again.
 const SUSPECTS_KEPT: usize = 4;
@@ -30,6 +30,7 @@ pub struct History {
     last_token: Option<(u64, Moment)>,
     /// When the agent first saw the hold-back that is running.
     held_since: Option<Moment>,
+    pub hold_back: Option<HoldBack>,
 }
 
 impl History {
@@ -67,7 +68,8 @@ impl History {
         self.last_seen = reply.now;
         self.longest = reply.longest;
         self.last_token = Some((reply.highest_token, sent));
-        self.held_since = reply.held_back.then(|| self.held_since.unwrap_or(now));
+        self.held_since = reply.hold_back.is_some().then(|| self.held_since.unwrap_or(now));
+        self.hold_back.clone_from(&reply.hold_back);
         if !self.clock.observe(sent, now, reply.now, reply.longest) {
             self.suspect_epoch();
             continuity = Continuity::Stepped;
@@ -99,7 +101,7 @@ mod tests {
         let reply = Reply {
             now: 1,
             epoch: 1,
-            held_back: true,
+            hold_back: Some(HoldBack::Missing),
             longest: timing.lease,
             highest_token: 0,
             crowd: 0,

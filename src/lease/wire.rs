@@ -196,11 +196,33 @@ impl Request {
     }
 }
 
+/// Why a server may lack a lease that was granted, and so grants nothing new for now.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HoldBack {
+    #[error("Redis has no record of the group: it is new, or was flushed, evicted or lost in a restart")]
+    Missing,
+    #[error("Redis was restarted, failed over or had its scripts flushed, or an agent first saw it")]
+    OtherServer,
+    #[error("a new connection may have reached another server")]
+    Unproven,
+    #[error("Redis's clock went back")]
+    ClockWentBack,
+    #[error("Redis's data is older than an agent remembers")]
+    RolledBack,
+    #[error("Redis's clock was stepped, or its address leads to an earlier server again")]
+    Suspect,
+    #[error("the field {field:?} of the group's hash was unreadable, and is written afresh")]
+    Unreadable { field: Name },
+    /// An older agent keeps no cause.
+    #[error("Redis may have lost data")]
+    Unknown,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
     pub now: Micros,
     pub epoch: u64,
-    pub held_back: bool,
+    pub hold_back: Option<HoldBack>,
     pub longest: Micros,
     pub highest_token: u64,
     /// How many followers have lately asked for leadership between two of the leader's renewals.

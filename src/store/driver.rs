@@ -15,7 +15,7 @@ use super::leases::Shared;
 use super::server::Server;
 use super::{Error, script};
 use crate::clock;
-use crate::lease::wire::{Reply, Request};
+use crate::lease::wire::{HoldBack, Reply, Request};
 use crate::lease::{Checked, Moment, Outlook};
 
 /// One lost connection that the next try mends is not worth a line in the log.
@@ -169,9 +169,12 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
             self.shared.flushed.notify_waiters();
         }
         let outlook = keeper.outlook(now);
-        match (self.outlook.held_back, outlook.held_back) {
-            (false, true) => info!(reason = "Redis is new to the group, or may have lost data", "hold-back began"),
-            (true, false) if outlook.reachable => info!("hold-back ended"),
+        match (&self.outlook.hold_back, &outlook.hold_back) {
+            (before, Some(cause @ HoldBack::Unreadable { .. })) if *before != outlook.hold_back => {
+                warn!(reason = %cause, "hold-back began");
+            }
+            (None, Some(cause)) => info!(reason = %cause, "hold-back began"),
+            (Some(_), None) if outlook.reachable => info!("hold-back ended"),
             _ => {}
         }
         if essence(&outlook) != essence(&self.outlook) {
@@ -185,7 +188,7 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
 fn essence(outlook: &Outlook) -> impl PartialEq {
     let leader =
         outlook.leader.as_ref().map(|leader| (leader.record.owner, leader.record.next, leader.record.nominee.clone()));
-    (outlook.reachable, outlook.held_back, leader)
+    (outlook.reachable, outlook.hold_back.is_some(), leader)
 }
 
 /// A call if there is a request, else a check.

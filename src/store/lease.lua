@@ -1,127 +1,225 @@
 -- One call of one agent: checks that the group's history is unbroken, then runs a batch of ops.
--- docs/architecture.md describes the hash.
+-- Start reading at main(), at the end. docs/architecture.md describes the hash and the rules.
 -- Some proxies read the source, and need each command's name and KEYS[1] written out.
+
+local SECOND = 1000000
+local DAY = 86400 * SECOND
 
 local FORMAT = '1'
 local LEADER = 'leader'
-local HEADER = 19
-local ARITY = { acquire = 7, keep = 8, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
 local CLOCK_TOLERANCE = 10000
-local NOTE_LIFE = 35 * 86400 * 1000000
+local UNUSED_LIFE = 35 * DAY -- of the notes and of the group's own fields
 local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens past 2^53
 local SWEEP_WHEN_FULL = 512
 local SMALLEST_CROWD = 32
 local SQUADS = 16 -- each agent also listens to one of these channels
 
+-- No agent writes more than these, so a field that holds more is garbage.
+local LARGEST_TOKEN = 9e15
+local LARGEST_TIME = 2 ^ 62
+local LARGEST_ID = '18446744073709551615'
+local LONGEST_RENEWED = DAY
+local LONGEST_FIXED = 50 * 366 * DAY
+
 local format, match, sub, tonumber = string.format, string.match, string.sub, tonumber
 local max, min, floor = math.max, math.min, math.floor
 
-local history, history_is_fresh, unproven, holder = ARGV[1], ARGV[2] == '1', ARGV[3] == '1', ARGV[4]
-local nonce, known_epoch, suspects = ARGV[5], ARGV[6], ARGV[7]
-local last_seen, known_longest, token_ceiling = tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10])
-local waited, trusted_now, not_after = tonumber(ARGV[11]), tonumber(ARGV[12]), tonumber(ARGV[13])
-local lease, highest_token, restoring = tonumber(ARGV[14]), tonumber(ARGV[15]), ARGV[16] == '1'
-local sweep_count, capacity = tonumber(ARGV[17]), tonumber(ARGV[18])
-local by_fingerprint = ARGV[19] == '1'
+-- What this call knows. main() sets each before it is read.
+local request -- the agent's arguments
+local now -- Redis's clock, which never goes back within an epoch
+local group -- the field of that name, which every version of the agent reads and writes
+local extra -- the field of that name: what group has no room for
+local run -- what the ops of this call have done so far
 
--- A full Redis refuses a script's first growing write, but none after another write.
-redis.call('HDEL', KEYS[1], '')
-
-local time = redis.call('TIME')
-local now = tonumber(time[1]) * 1000000 + tonumber(time[2])
-
-local stored = redis.call('HMGET', KEYS[1], 'format', 'group', 'server')
-if stored[1] and stored[1] ~= FORMAT then
-  return redis.error_reply('FORMAT ' .. stored[1])
+local function get(field)
+  return redis.call('HGET', KEYS[1], field) or ''
 end
-local epoch, held_back, clock, counter, longest, longest_at, restoring_until, cursor, askers, crowd, mark =
-  match(stored[2] or '', '^(%d+) (%d) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S*)')
-held_back = held_back == '1'
-clock, counter = tonumber(clock) or 0, tonumber(counter) or 0
-longest, longest_at = tonumber(longest) or 0, tonumber(longest_at) or 0
-restoring_until, askers, crowd = tonumber(restoring_until) or 0, tonumber(askers) or 0, tonumber(crowd) or 0
+
+local function set(field, value)
+  redis.call('HSET', KEYS[1], field, value)
+end
+
+local function delete(field)
+  redis.call('HDEL', KEYS[1], field)
+end
 
 -- Publishing may be denied. Waiters then find out by their next beat.
 local function publish(message)
   redis.pcall('PUBLISH', KEYS[1], message)
 end
 
--- Waking a whole crowd would delay the one that wins. A squad is told, and the winner tells the rest.
-local leader_was_noted = false
-local function told_a_squad(message)
-  local told = crowd >= SMALLEST_CROWD and redis.pcall('PUBLISH', format('%s:%d', KEYS[1], now % SQUADS), message)
-  return type(told) == 'number' and told > 0
+-- Ids are too long for Lua's numbers, so they stay text.
+local function is_id(digits)
+  return #digits < #LARGEST_ID or (#digits == #LARGEST_ID and digits <= LARGEST_ID)
 end
 
----- History
-
-local other_server = history ~= '' and mark ~= history
-if epoch and other_server and not history_is_fresh then
-  -- The agent's reading may be the older one. If it moved the mark, agents would fight over it.
-  return 0
+-- Every field but format and group starts with these four parts, so that one sweep serves all.
+local function expiring(state, token, length, rest)
+  return format('%s\t%d\t%d\t%d\t%s', state, token, now + length, length, rest)
 end
+
+---- The group's own fields
+
+local function read_group(text)
+  local epoch, held_back, clock, counter, longest, longest_at, restoring_until, cursor, askers, crowd, mark =
+    match(text, '^(%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d%d?%d?%d?%d?%d?) (%d%d?%d?%d?%d?%d?) (%S*)')
+  counter, longest = tonumber(counter or 0), tonumber(longest or 0)
+  if not (epoch and is_id(epoch) and is_id(cursor) and counter < LARGEST_TOKEN and longest <= LONGEST_RENEWED) then
+    return { counter = 0, longest = 0, askers = 0, crowd = 0 }
+  end
+  return {
+    epoch = epoch, held_back = held_back == '1', clock = tonumber(clock), counter = counter, longest = longest,
+    longest_at = min(tonumber(longest_at), now), restoring_until = min(tonumber(restoring_until), now + longest),
+    cursor = cursor, askers = tonumber(askers), crowd = tonumber(crowd), mark = mark,
+  }
+end
+
+local function read_extra(text)
+  local clock, cause = match(text, '^e\t0\t%d+\t%d+\t(%d+)\t(.*)')
+  -- An older agent moves the clock in group only.
+  if not clock or tonumber(clock) ~= group.clock then
+    return { cause = '' }
+  end
+  return { cause = cause }
+end
+
+local function save_group()
+  local group_text = format(
+    '%s %d %d %d %d %d %d %s %d %d %s',
+    group.epoch, group.held_back and 1 or 0, now, group.counter, group.longest, group.longest_at,
+    group.restoring_until, group.cursor, min(group.askers, 999999), group.crowd, group.mark
+  )
+  local extra_text = expiring('e', 0, UNUSED_LIFE, format('%d\t%s', now, extra.cause))
+  redis.call('HSET', KEYS[1], 'group', group_text, 'extra', extra_text)
+end
+
+---- Epochs and hold-backs
 
 -- An address in the server's memory tells one process from another, whatever a proxy makes of INFO.
-local fingerprint = by_fingerprint and sub(redis.sha1hex(tostring(redis.call)), 1, 16)
-local fingerprint_expires, stored_fingerprint = match(stored[3] or '', '^s\t0\t(%d+)\t%d+\t(%x+)')
-local other_process = fingerprint and fingerprint ~= stored_fingerprint
-if other_process or (fingerprint and tonumber(fingerprint_expires) < now + NOTE_LIFE / 2) then
-  redis.call('HSET', KEYS[1], 'server', format('s\t0\t%d\t%d\t%s', now + NOTE_LIFE, NOTE_LIFE, fingerprint))
+local function fingerprint()
+  return sub(redis.sha1hex(tostring(redis.call)), 1, 16)
 end
 
-if
-  not epoch
-  or other_server
-  or other_process
-  or unproven
-  or now + CLOCK_TOLERANCE < clock
-  or (epoch == known_epoch and clock < last_seen)
-  or string.find(suspects, ' ' .. epoch .. ' ', 1, true)
-then
-  epoch, held_back, mark = nonce, true, history
-  longest_at, restoring_until, cursor = now, 0, '0'
-  redis.call('HSET', KEYS[1], 'format', FORMAT)
-  publish('C')
-else
-  now = max(now, clock)
+local function has_other_mark()
+  return request.mark ~= '' and request.mark ~= group.mark
 end
 
-local in_step = epoch == known_epoch
-counter = max(counter, highest_token)
-if held_back and not in_step then
-  longest = max(longest, known_longest)
-  if token_ceiling > counter and token_ceiling < LAST_TOKEN_FROM_CLOCK then
-    counter = token_ceiling
+-- Why the hash may lack a lease that was granted, if it may.
+local function cause_for_doubt(is_other_process)
+  if not group.epoch then
+    return 'missing'
+  elseif has_other_mark() or is_other_process then
+    return 'server'
+  elseif request.unproven then
+    return 'unproven'
+  elseif now + CLOCK_TOLERANCE < group.clock then
+    return 'clock'
+  elseif group.epoch == request.epoch and group.clock < request.last_seen then
+    return 'rollback'
+  elseif string.find(request.suspects, ' ' .. group.epoch .. ' ', 1, true) then
+    return 'suspect'
+  end
+end
+
+-- Whether the agent has seen this epoch before, so that what it remembers applies.
+local function is_in_step()
+  return group.epoch == request.epoch
+end
+
+-- A new epoch takes what each agent remembers of the last one.
+local function take_agents_memory()
+  group.longest = max(group.longest, request.longest)
+  if request.token_ceiling > group.counter and request.token_ceiling < LAST_TOKEN_FROM_CLOCK then
+    group.counter = request.token_ceiling
     -- Others can allow for the clock's advance by themselves, but not for a leap beyond it.
-    if counter > now + 2 * longest then
+    if group.counter > now + 2 * group.longest then
       publish('C')
     end
   end
 end
--- The longest lease is forgotten once no agent has used it for a while, which a stepped clock can't show.
-if lease >= longest or (in_step and not held_back and min(now, trusted_now) > longest_at + 3 * longest) then
-  longest, longest_at = lease, now
-end
 
-if held_back and restoring then
-  restoring_until = now + floor(lease / 2)
-end
-if held_back and in_step and waited >= longest and now >= restoring_until then
-  held_back = false
+-- It is saved at once, as a script that fails halfway is not rolled back.
+local function begin_epoch(cause)
+  group.epoch, group.held_back, group.mark = request.nonce, true, request.mark
+  group.longest_at, group.restoring_until, group.cursor = now, 0, '0'
+  extra.cause = cause
+  set('format', FORMAT)
+  save_group()
   publish('C')
 end
 
--- A request that its agent has given up on could never be given back.
-local may_grant = in_step and not held_back and now <= not_after
-local proven_now = may_grant and min(now, trusted_now) or 0
+local function check_history(server_text)
+  local present = request.by_fingerprint and fingerprint()
+  local expires, stored = match(server_text, '^s\t0\t(%d+)\t%d+\t(%x+)')
+  local is_other_process = present and present ~= stored
+  local cause = cause_for_doubt(is_other_process)
+  if cause then
+    begin_epoch(cause)
+  else
+    now = max(now, group.clock)
+  end
+  if is_other_process or (present and tonumber(expires) < now + UNUSED_LIFE / 2) then
+    set('server', expiring('s', 0, UNUSED_LIFE, present))
+  end
+  group.counter = max(group.counter, request.highest_token)
+  if group.held_back and not is_in_step() then
+    take_agents_memory()
+  end
+end
 
----- Records. Every field but the two above starts: state, token, expiry, length.
+-- The longest lease is forgotten once no agent has used it for a while, which a stepped clock can't show.
+local function track_longest_lease()
+  local is_unused = min(now, request.trusted_now) > group.longest_at + 3 * group.longest
+  if request.lease >= group.longest or (is_unused and is_in_step() and not group.held_back) then
+    group.longest, group.longest_at = request.lease, now
+  end
+end
+
+local function has_waited_out_hold_back()
+  return is_in_step() and request.waited >= group.longest
+end
+
+local function advance_hold_back()
+  if request.restoring then
+    group.restoring_until = now + floor(request.lease / 2)
+  end
+  if has_waited_out_hold_back() and now >= group.restoring_until then
+    group.held_back, extra.cause = false, ''
+    publish('C')
+  end
+end
+
+-- A request that its agent has given up on could never be given back.
+local function is_on_time()
+  return is_in_step() and now <= request.not_after
+end
+
+local function may_grant()
+  return is_on_time() and not group.held_back
+end
+
+---- Records
 
 local function encode(r)
   return format(
     '%s\t%d\t%d\t%d\t%s\t%s\t%s\t%d\t%s\t%s',
     r.state, r.token, r.expires, r.length, r.owner, r.attempt, r.wanted, r.next, r.holder, r.nominee
   )
+end
+
+local function decode(text)
+  local state, token, expires, length, owner, attempt, wanted, next_ticket, holder, nominee =
+    match(text, '^([rfpxv])\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t([01])\t(%d+)\t([^\t]*)\t([^\t]*)')
+  if not state then
+    return nil
+  end
+  local r = {
+    text = text, state = state, token = tonumber(token), expires = tonumber(expires), length = tonumber(length),
+    owner = owner, attempt = attempt, wanted = wanted, next = tonumber(next_ticket), holder = holder, nominee = nominee,
+  }
+  local longest = (state == 'f' or state == 'p') and LONGEST_FIXED or LONGEST_RENEWED
+  local are_times_sound = r.expires < LARGEST_TIME and r.next < LARGEST_TIME and r.length <= longest
+  return are_times_sound and r.token < LARGEST_TOKEN and is_id(owner) and is_id(attempt) and r or nil
 end
 
 -- A claim can be found by its job and token.
@@ -131,13 +229,13 @@ local function index_field(name, token)
 end
 
 local function indexed_name(field)
-  return match(redis.call('HGET', KEYS[1], field) or '', '^i\t%d+\t%d+\t%d+\t(.*)')
+  return match(get(field), '^i\t%d+\t%d+\t%d+\t(.*)')
 end
 
 local function unindex(name, token)
   local field = index_field(name, token)
   if field and indexed_name(field) == name then
-    redis.call('HDEL', KEYS[1], field)
+    delete(field)
   end
 end
 
@@ -149,38 +247,40 @@ local function save(name, r)
     local target = (indexed_name(field) or name) == name and name or ''
     redis.call('HSET', KEYS[1], name, r.text, field, format('i\t0\t%d\t%d\t%s', r.expires, r.length, target))
   else
-    redis.call('HSET', KEYS[1], name, r.text)
+    set(name, r.text)
   end
   return r.text
 end
 
 local function load(name)
   local text = redis.call('HGET', KEYS[1], name)
-  if not text then
-    return nil
-  end
-  local state, token, expires, length, owner, attempt, wanted, next_ticket, held_by, nominee =
-    match(text, '^(.)\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t(%d)\t(%d+)\t([^\t]*)\t([^\t]*)')
-  local r = {
-    text = text, state = state, token = tonumber(token), expires = tonumber(expires),
-    length = tonumber(length), owner = owner, attempt = attempt, wanted = wanted,
-    next = tonumber(next_ticket), holder = held_by, nominee = nominee,
-  }
-  if r.expires > now + r.length then -- the clock went back
+  local r = text and decode(text)
+  if text and not r then
+    -- It may have overwritten a live lease, which is a loss like any other.
+    begin_epoch('unreadable\t' .. name)
+    take_agents_memory()
+    delete(name)
+  elseif r and r.expires > now + r.length then -- the clock went back
     r.expires = now + r.length
     save(name, r)
   end
   return r
 end
 
-local function replace(name, old, state, token, expires, length, owner, attempt)
+-- Stores r, which needs no more than its state, token, expiry, length, owner and attempt.
+local function replace(name, old, r)
   if old then
     unindex(name, old.token)
   end
-  return 'Y' .. save(name, {
-    state = state, token = token, expires = expires, length = length, owner = owner,
-    attempt = attempt, wanted = '0', next = 0, holder = holder, nominee = '',
-  })
+  r.wanted, r.next, r.holder, r.nominee = '0', 0, r.holder or request.holder, ''
+  return 'Y' .. save(name, r)
+end
+
+local function set_token(name, r, token)
+  if r.token ~= token then
+    unindex(name, r.token)
+    r.token = token
+  end
 end
 
 local function is_live(r)
@@ -190,71 +290,96 @@ end
 -- Record::free_at gives the reason.
 local function free_at(state, expires, length)
   local margin = state == 'f' and length / 50 or (state == 'r' or state == 'x') and length / 20
-  return margin and expires + max(0, floor(longest * 3 / 100) - floor(margin)) or expires
+  return margin and expires + max(0, floor(group.longest * 3 / 100) - floor(margin)) or expires
 end
 
-local function is_over(r)
-  return free_at(r.state, r.expires, r.length) <= proven_now
+-- Only a call that may grant can rely on this.
+local function has_expired(state, expires, length)
+  return free_at(state, expires, length) <= min(now, request.trusted_now)
+end
+
+-- Waking a whole crowd would delay the one that wins. A squad is told, and the winner tells the rest.
+local function told_a_squad(message)
+  local channel = group.crowd >= SMALLEST_CROWD and format('%s:%d', KEYS[1], now % SQUADS)
+  local told = channel and redis.pcall('PUBLISH', channel, message)
+  return type(told) == 'number' and told > 0
 end
 
 local function free(name, r, announce)
   if r.next > 0 and r.state ~= 'v' then
-    r.state, r.attempt, r.length = 'v', '0', floor(lease / 4)
+    r.state, r.attempt, r.length = 'v', '0', floor(request.lease / 4)
     r.expires = now + r.length
     save(name, r)
   else
     unindex(name, r.token)
-    redis.call('HDEL', KEYS[1], name)
+    delete(name)
   end
   local message = announce and format('F%d\t%s\t%s', r.token, r.owner, name)
   if message and name == LEADER and r.state ~= 'v' and told_a_squad(message) then
-    leader_was_noted = false
+    run.leader_was_noted = false
   elseif message then
     publish(message)
   end
 end
 
+---- Room
+
 local function sweep(count)
-  local page = redis.call('HSCAN', KEYS[1], cursor, 'COUNT', count)
-  cursor = page[1]
+  local page = redis.call('HSCAN', KEYS[1], group.cursor, 'COUNT', count)
+  group.cursor = page[1]
   local fields = page[2]
   for i = 1, #fields, 2 do
     local state, token, expires, length, rest = match(fields[i + 1], '^(.)\t(%d+)\t(%d+)\t(%d+)\t()')
     if state then
       expires, length = tonumber(expires), tonumber(length)
       -- A paced claim still sets the rhythm until it is due.
-      if free_at(state, expires, length) + (state == 'p' and floor(length / 10) or 0) <= proven_now then
-        redis.call('HDEL', KEYS[1], fields[i])
-      elseif expires > now + length then
-        local tail = sub(fields[i + 1], rest)
-        redis.call('HSET', KEYS[1], fields[i], format('%s\t%s\t%d\t%d\t%s', state, token, now + length, length, tail))
+      if has_expired(state, expires + (state == 'p' and floor(length / 10) or 0), length) then
+        delete(fields[i])
+      elseif expires > now + length and length <= LONGEST_FIXED then
+        set(fields[i], format('%s\t%s\t%d\t%d\t%s', state, token, now + length, length, sub(fields[i + 1], rest)))
       end
     end
   end
 end
 
-local size, swept_for_room
 local function has_room(name)
   -- Claims can fill their share without crowding out locks or jobs, and nothing crowds out a leader.
-  local limit = sub(name, 1, 2) == 'c:' and capacity or capacity + floor(capacity / 8)
-  size = (size or redis.call('HLEN', KEYS[1])) + 1
-  if size > limit and not swept_for_room and proven_now > 0 then
-    swept_for_room = true
+  local limit = sub(name, 1, 2) == 'c:' and request.capacity or request.capacity + floor(request.capacity / 8)
+  run.size = (run.size or redis.call('HLEN', KEYS[1])) + 1
+  if run.size > limit and not run.swept_for_room and request.trusted_now > 0 then
+    run.swept_for_room = true
     sweep(SWEEP_WHEN_FULL)
-    size = redis.call('HLEN', KEYS[1]) + 1
+    run.size = redis.call('HLEN', KEYS[1]) + 1
   end
-  return size <= limit or name == LEADER
+  return run.size <= limit or name == LEADER
 end
 
 ---- Ops. Each answers Y (yours), T (taken), G (gone), U (unsure), F (full), D (done) or N (note).
 
 local ops = {}
 
+local function join_waiters(name, r, ticket)
+  local goes_next = ticket > 0 and (r.next == 0 or ticket < r.next)
+  if goes_next or r.wanted == '0' then
+    r.wanted, r.next = '1', goes_next and ticket or r.next
+    save(name, r)
+  end
+  if goes_next and name == LEADER then
+    publish('C')
+  end
+end
+
+local function paced_expiry(before, period)
+  local due = before and before.state == 'p' and before.expires + floor(before.length / 10) or 0
+  return min(max(now, due) + period - floor(period / 10), now + period)
+end
+
 function ops.acquire(name, kind, length, owner, attempt, ticket, waits)
   length, ticket = tonumber(length), tonumber(ticket)
   local r = load(name)
+  local is_open = may_grant()
   if is_live(r) and r.owner == owner and r.state == kind then
-    if not may_grant then
+    if not is_open then
       return 'U'
     end
     -- A second caller with the same idempotency key now relies on it, so nobody may give it back.
@@ -266,51 +391,41 @@ function ops.acquire(name, kind, length, owner, attempt, ticket, waits)
     if r.expires > now and (ticket == 0 or ticket > r.next) then
       return 'T' .. r.text
     end
-  elseif r and not is_over(r) then
-    if r.expires <= now and not may_grant then
+  elseif r and not (is_open and has_expired(r.state, r.expires, r.length)) then
+    if r.expires <= now and not is_open then
       return 'U'
     end
-    askers = askers + (name == LEADER and r.expires > now and 1 or 0)
-    local goes_next = ticket > 0 and (r.next == 0 or ticket < r.next)
-    if waits == '1' and (goes_next or r.wanted == '0') then
-      r.wanted, r.next = '1', goes_next and ticket or r.next
-      save(name, r)
-      if goes_next and name == LEADER then
-        publish('C')
-      end
+    group.askers = group.askers + (name == LEADER and r.expires > now and 1 or 0)
+    if waits == '1' then
+      join_waiters(name, r, ticket)
     end
     return 'T' .. r.text
   end
-  if not may_grant then
+  if not is_open then
     return 'U'
   end
   if not r and not has_room(name) then
     return 'F'
   end
-  counter = max(counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
-  local expires = now + length
-  if kind == 'p' then
-    local due = r and r.state == 'p' and r.expires + floor(r.length / 10) or 0
-    expires = min(max(now, due) + length - floor(length / 10), expires)
-  end
-  return replace(name, r, kind, counter, expires, length, owner, attempt)
+  group.counter = max(group.counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
+  local expires = kind == 'p' and paced_expiry(r, length) or now + length
+  return replace(name, r, {
+    state = kind, token = group.counter, expires = expires, length = length, owner = owner, attempt = attempt,
+  })
 end
 
 function ops.keep(name, kind, length, owner, attempt, token, mode, remaining)
   length, token = tonumber(length), tonumber(token)
   local expires = now + min(tonumber(remaining), length)
-  if mode == 'c' and not may_grant then
+  local r = load(name)
+  if mode == 'c' and not may_grant() then
     return 'U'
   end
   if name == LEADER then
-    askers, crowd = 0, max(askers, floor(crowd / 2))
+    group.askers, group.crowd = 0, max(group.askers, floor(group.crowd / 2))
   end
-  local r = load(name)
   if r and r.owner == owner and r.state == kind then
-    if r.token ~= token then
-      unindex(name, r.token)
-      r.token = token
-    end
+    set_token(name, r, token)
     -- A lock that was extended has several agents to write it back, and the latest end stands.
     if attempt ~= owner and sub(name, 1, 2) == 'l:' then
       r.attempt = attempt
@@ -321,10 +436,12 @@ function ops.keep(name, kind, length, owner, attempt, token, mode, remaining)
     end
     return 'Y' .. save(name, r)
   end
-  local restores = mode ~= 'c' and held_back and (not r or r.token < token)
-  local joins = mode == 'j' and may_grant and (not r or r.state == 'v' or is_over(r))
-  if restores or joins then
-    return replace(name, r, kind, token, expires, length, owner, attempt)
+  local restores = mode ~= 'c' and group.held_back and (not r or r.token < token)
+  local is_free = not r or r.state == 'v' or has_expired(r.state, r.expires, r.length)
+  if restores or (mode == 'j' and may_grant() and is_free) then
+    return replace(name, r, {
+      state = kind, token = token, expires = expires, length = length, owner = owner, attempt = attempt,
+    })
   end
   if is_live(r) then
     return 'T' .. r.text
@@ -347,13 +464,19 @@ function ops.release(name, attempt, ticket, quiet)
   return 'D'
 end
 
+-- Whether a record with this token is missing only because it has not been written back yet.
+local function may_come_back(r, token)
+  return group.held_back and not (r and r.token > token)
+end
+
 function ops.extend(name, token, length, attempt, ours)
-  if held_back and ours == '0' then
+  token = tonumber(token)
+  local r = load(name)
+  if group.held_back and ours == '0' then
     return 'U' -- the record may be from an old snapshot
   end
-  local r = load(name)
-  if not is_live(r) or r.token ~= tonumber(token) or r.state == 'x' then
-    return held_back and not (r and r.token > tonumber(token)) and 'U' or 'G'
+  if not is_live(r) or r.token ~= token or r.state == 'x' then
+    return may_come_back(r, token) and 'U' or 'G'
   end
   if r.state == 'r' then
     return 'T' .. r.text
@@ -367,9 +490,10 @@ function ops.revoke(name, token, ours)
   if match(name, '^c:[^\t]*$') then
     name = indexed_name('#' .. name .. '\t' .. token) or ''
   end
+  token = tonumber(token)
   local r = load(name)
-  if not is_live(r) or r.token ~= tonumber(token) then
-    if held_back and not (r and r.token > tonumber(token)) then
+  if not is_live(r) or r.token ~= token then
+    if may_come_back(r, token) then
       return ours == '1' and 'D' or 'U'
     end
     return 'G'
@@ -386,7 +510,7 @@ end
 
 function ops.peek(name)
   local r = load(name)
-  return is_live(r) and 'T' .. r.text or held_back and 'U' or 'G'
+  return is_live(r) and 'T' .. r.text or group.held_back and 'U' or 'G'
 end
 
 function ops.nominate(name, nominee)
@@ -403,12 +527,13 @@ end
 -- Versions are too long for Lua's numbers, so they come padded and compare as text.
 function ops.note(name, version, text)
   local field = 'n:' .. name
-  local had, expires, had_text = match(redis.call('HGET', KEYS[1], field) or '', '^n\t(%d+)\t(%d+)\t%d+\t(.*)')
-  local newer = text ~= '' and (not had or version > had)
-  if newer then
+  local had, expires, had_text = match(get(field), '^n\t(%d+)\t(%d+)\t%d+\t(.*)')
+  had = had and is_id(had) and had
+  local is_newer = text ~= '' and (not had or version > had)
+  if is_newer then
     had, had_text = version, text
-    if name == LEADER and crowd >= SMALLEST_CROWD then
-      leader_was_noted = true
+    if name == LEADER and group.crowd >= SMALLEST_CROWD then
+      run.leader_was_noted = true
     else
       publish('N' .. name)
     end
@@ -416,33 +541,79 @@ function ops.note(name, version, text)
   if not had then
     return 'N0\t'
   end
-  if newer or tonumber(expires) < now + NOTE_LIFE / 2 then
-    redis.call('HSET', KEYS[1], field, format('n\t%s\t%d\t%d\t%s', had, now + NOTE_LIFE, NOTE_LIFE, had_text))
+  if is_newer or tonumber(expires) < now + UNUSED_LIFE / 2 then
+    set(field, format('n\t%s\t%d\t%d\t%s', had, now + UNUSED_LIFE, UNUSED_LIFE, had_text))
   end
-  local lacks = had > version or (had == version and text ~= '' and text ~= had_text)
-  return 'N' .. had .. '\t' .. (lacks and had_text or '')
+  local agent_lacks_it = had > version or (had == version and text ~= '' and text ~= had_text)
+  return 'N' .. had .. '\t' .. (agent_lacks_it and had_text or '')
 end
 
-----
+---- The call
 
-local reply = { now, epoch, held_back and 1 or 0, longest, 0, 0, '' }
-local at = HEADER + 1
-while ARGV[at] do
-  local op = ARGV[at]
-  reply[#reply + 1] = ops[op](unpack(ARGV, at + 1, at + ARITY[op]))
-  at = at + ARITY[op] + 1
-end
-if leader_was_noted then
-  publish('N' .. LEADER)
-end
-if sweep_count > 0 and proven_now > 0 then
-  sweep(sweep_count)
-end
-redis.call('HSET', KEYS[1], 'group', format(
-  '%s %d %d %d %d %d %d %s %d %d %s',
-  epoch, held_back and 1 or 0, now, counter, longest, longest_at, restoring_until, cursor, askers, crowd, mark
-))
+local HEADER = 19
+local ARITY = { acquire = 7, keep = 8, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
 
-local leader = load(LEADER)
-reply[5], reply[6], reply[7] = counter, crowd, leader and leader.text or ''
-return reply
+-- wire::Request, wire::Memory and script::Context say what each means.
+local function read_request()
+  local args = ARGV
+  return {
+    mark = args[1], mark_is_fresh = args[2] == '1', unproven = args[3] == '1', by_fingerprint = args[4] == '1',
+    holder = args[5], nonce = args[6], epoch = args[7], suspects = args[8], last_seen = tonumber(args[9]),
+    longest = tonumber(args[10]), token_ceiling = tonumber(args[11]), waited = tonumber(args[12]),
+    trusted_now = tonumber(args[13]), not_after = tonumber(args[14]), lease = tonumber(args[15]),
+    highest_token = tonumber(args[16]), restoring = args[17] == '1', sweep = tonumber(args[18]),
+    capacity = tonumber(args[19]),
+  }
+end
+
+local function run_ops()
+  local outcomes, at = {}, HEADER + 1
+  while ARGV[at] do
+    local op = ARGV[at]
+    outcomes[#outcomes + 1] = ops[op](unpack(ARGV, at + 1, at + ARITY[op]))
+    at = at + ARITY[op] + 1
+  end
+  if run.leader_was_noted then
+    publish('N' .. LEADER)
+  end
+  return outcomes
+end
+
+local function main()
+  -- A full Redis refuses a script's first growing write, but none after another write.
+  delete('')
+  local time = redis.call('TIME')
+  now = tonumber(time[1]) * SECOND + tonumber(time[2])
+  local stored = redis.call('HMGET', KEYS[1], 'format', 'group', 'extra', 'server')
+  if stored[1] ~= FORMAT and match(stored[1] or '', '^%d+$') then
+    return redis.error_reply('FORMAT ' .. stored[1])
+  end
+  request, run = read_request(), {}
+  group = read_group(stored[1] == FORMAT and stored[2] or '')
+  extra = read_extra(stored[3] or '')
+  if group.epoch and has_other_mark() and not request.mark_is_fresh then
+    -- The agent's reading may be the older one. If it moved the mark, agents would fight over it.
+    return 0
+  end
+
+  check_history(stored[4] or '')
+  if not group.clock and stored[2] then
+    extra.cause = 'unreadable\t' .. (stored[1] == FORMAT and 'group' or 'format')
+  end
+  track_longest_lease()
+  if group.held_back then
+    advance_hold_back()
+  end
+  local outcomes = run_ops()
+  if request.sweep > 0 and request.trusted_now > 0 and may_grant() then
+    sweep(request.sweep)
+  end
+  local leader = load(LEADER)
+  save_group()
+  return {
+    now, group.epoch, group.held_back and 1 or 0, extra.cause, group.longest, group.counter, group.crowd,
+    leader and leader.text or '', outcomes,
+  }
+end
+
+return main()

@@ -1,11 +1,12 @@
 //! The arguments and answers of `lease.lua`.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use redis::{Cmd, Value};
 
 use super::Error;
-use crate::lease::wire::{KeepMode, Kind, Notice, Op, Outcome, Record, Reply, Request, Stake, State};
+use crate::lease::wire::{HoldBack, KeepMode, Kind, Notice, Op, Outcome, Record, Reply, Request, Stake, State};
 
 /// As in the script.
 pub(super) const SQUADS: u8 = 16;
@@ -33,7 +34,8 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
     let suspects: String = memory.suspects.iter().map(|epoch| format!(" {epoch} ")).collect();
     let mut command = Cmd::with_capacity(22 + 8 * request.ops.len(), 320 + 128 * request.ops.len());
     command.arg(if with_source { ["EVAL", SOURCE] } else { ["EVALSHA", &HASH] }.as_slice()).arg(1).arg(context.key);
-    command.arg(context.history).arg(context.history_is_fresh).arg(context.unproven).arg(context.holder);
+    command.arg(context.history).arg(context.history_is_fresh).arg(context.unproven).arg(context.by_fingerprint);
+    command.arg(context.holder);
     command.arg(request.nonce).arg(memory.epoch).arg(suspects);
     command.arg(memory.last_seen).arg(memory.longest).arg(memory.token_ceiling);
     command.arg(memory.waited).arg(memory.trusted_now).arg(memory.not_after);
@@ -42,8 +44,7 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
         .arg(request.highest_token)
         .arg(request.restoring)
         .arg(request.sweep)
-        .arg(request.capacity)
-        .arg(context.by_fingerprint);
+        .arg(request.capacity);
     for op in &request.ops {
         push_op(&mut command, op);
     }
@@ -96,11 +97,12 @@ fn read_reply(values: &[Value]) -> Option<Reply> {
         Value::Int(now),
         epoch,
         Value::Int(held_back),
+        cause,
         Value::Int(longest),
         Value::Int(highest_token),
         Value::Int(crowd),
         leader,
-        outcomes @ ..,
+        Value::Array(outcomes),
     ] = values
     else {
         return None;
@@ -108,19 +110,33 @@ fn read_reply(values: &[Value]) -> Option<Reply> {
     Some(Reply {
         now: *now as u64,
         epoch: text(epoch)?.parse().ok()?,
-        held_back: *held_back == 1,
+        hold_back: (*held_back == 1).then_some(hold_back_cause(&text(cause)?)),
         longest: *longest as u64,
         highest_token: *highest_token as u64,
         crowd: *crowd as u64,
-        leader: record(text(leader)?),
-        outcomes: outcomes.iter().map(|value| outcome(text(value)?)).collect::<Option<_>>()?,
+        leader: record(&text(leader)?),
+        outcomes: outcomes.iter().map(|value| outcome(&text(value)?)).collect::<Option<_>>()?,
     })
 }
 
-fn text(value: &Value) -> Option<&str> {
+/// Garbage in a holder's name or a note must not cost the whole reply.
+fn text(value: &Value) -> Option<Cow<'_, str>> {
     match value {
-        Value::BulkString(bytes) => str::from_utf8(bytes).ok(),
+        Value::BulkString(bytes) => Some(String::from_utf8_lossy(bytes)),
         _ => None,
+    }
+}
+
+fn hold_back_cause(text: &str) -> HoldBack {
+    match text.split_once('\t').unwrap_or((text, "")) {
+        ("missing", _) => HoldBack::Missing,
+        ("server", _) => HoldBack::OtherServer,
+        ("unproven", _) => HoldBack::Unproven,
+        ("clock", _) => HoldBack::ClockWentBack,
+        ("rollback", _) => HoldBack::RolledBack,
+        ("suspect", _) => HoldBack::Suspect,
+        ("unreadable", field) => HoldBack::Unreadable { field: field.into() },
+        _ => HoldBack::Unknown,
     }
 }
 

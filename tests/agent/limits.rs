@@ -53,7 +53,7 @@ fn alone_new_names_every_time_leave_nothing_behind() {
     for lock in 0..200 {
         group[0].ask(&format!("POST /locks/{lock}?ttl=500ms")).token();
     }
-    until("the sweep", || redis.get::<usize>("HLEN tenure:{test}") == 4);
+    until("the sweep", || redis.get::<usize>("HLEN tenure:{test}") == 6);
     assert_eq!((series(), group[0].metric("tenure_locks_held")), (before, 0.0));
 }
 

@@ -7,6 +7,7 @@ mod app_health;
 mod commands;
 mod election;
 mod faults;
+mod garbage;
 mod http;
 mod jobs;
 mod limits;

@@ -156,7 +156,9 @@ impl Interpreter {
         redis.set("sha1hex", lua.create_function(fingerprint)?)?;
         lua.globals().set("redis", redis)?;
         lua.globals().set("KEYS", ["key"])?;
-        let script = lua.load(script::SOURCE).set_name("lease.lua").into_function()?;
+        // Redis defines the script's functions afresh for each call. Doing it once saves much of the time.
+        let definitions = script::SOURCE.strip_suffix("()\n").expect("the script ends by calling main");
+        let script = lua.load(definitions).set_name("lease.lua").call(())?;
         Ok(Self { lua, script, run })
     }
 

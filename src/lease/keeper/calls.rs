@@ -203,7 +203,7 @@ impl Keeper {
         for (sent, outcome) in call.ops.into_iter().zip(reply.outcomes) {
             self.digest(server, exchange, sent, outcome);
         }
-        if was_held_back && !reply.held_back {
+        if was_held_back && reply.hold_back.is_none() {
             for id in self.lively.clone() {
                 self.stir(id);
             }

@@ -11,7 +11,7 @@ use super::notes::{Note, Notes};
 use super::query::{Answer, Query};
 use super::tenancy::{Grant, Loss, Tenancy};
 use super::time::{Moment, Timing};
-use super::wire::{LEADER, Name, Record};
+use super::wire::{HoldBack, LEADER, Name, Record};
 use super::{Id, agreed, reached_by};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum Event {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outlook {
     pub reachable: bool,
-    pub held_back: bool,
+    pub hold_back: Option<HoldBack>,
     pub leader: Option<Sighting>,
 }
 
@@ -114,7 +114,8 @@ impl Keeper {
         let majority = self.majority();
         let up = self.links.iter().filter(|link| link.is_up(now, self.timing));
         let reachable = up.clone().count() >= majority;
-        let open = up.filter(|link| link.history.hold_back_end().is_none()).count();
+        let open = up.clone().filter(|link| link.history.hold_back.is_none()).count();
+        let cause = up.filter_map(|link| link.history.hold_back.as_ref()).next();
         let sightings = self.links.iter().filter_map(|link| link.sighting.as_ref());
         let recent = sightings.filter(|sighting| now < self.forgotten_at(sighting));
         let leader = agreed(majority, recent.clone().map(|sighting| &sighting.record)).and_then(|record| {
@@ -122,7 +123,7 @@ impl Keeper {
             let until = reached_by(majority, theirs.map(|sighting| sighting.until))?;
             Some(Sighting { record: record.clone(), until })
         });
-        Outlook { reachable, held_back: reachable && open < majority, leader }
+        Outlook { reachable, hold_back: cause.filter(|_| reachable && open < majority).cloned(), leader }
     }
 
     pub fn is_up(&self, server: usize, now: Moment) -> bool {

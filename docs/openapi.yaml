@@ -94,6 +94,7 @@ paths:
                 properties:
                   token: {$ref: "#/components/schemas/Token"}
                   slot: {$ref: "#/components/schemas/Time"}
+                  replayed: {const: true, description: An earlier request with this Idempotency-Key was granted it.}
         "400": {$ref: "#/components/responses/Problem"}
         "409": {$ref: "#/components/responses/Taken"}
         "503": {$ref: "#/components/responses/Problem"}

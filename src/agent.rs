@@ -19,6 +19,7 @@ use crate::jobs::Jobs;
 use crate::kubernetes::{self, OwnPod};
 use crate::locks::Locks;
 use crate::metrics::Metrics;
+use crate::once::Claims;
 use crate::status::Parts;
 use crate::store::{self, Leases};
 use crate::work::Work;
@@ -58,7 +59,9 @@ pub async fn run(settings: Settings, options: store::Options, file: Option<File>
     let work = Rc::new(Work::default());
     let jobs = Rc::new(Jobs::new(election.clone(), work.clone()));
     let locks = Rc::new(Locks::new(leases.clone(), work.clone()));
-    let api = Rc::new(Api { parts: Parts { group, election: election.clone(), locks, jobs: jobs.clone() }, metrics });
+    let claims = Claims::new(leases.clone());
+    let api =
+        Rc::new(Api { parts: Parts { group, election: election.clone(), locks, claims, jobs: jobs.clone() }, metrics });
 
     let mut vital: Vec<Vital> = vec![
         ("the Redis driver", driver.boxed_local()),

@@ -19,6 +19,7 @@ mod election;
 mod jobs;
 mod locks;
 mod once;
+pub mod replays;
 pub mod schedule;
 
 pub mod store;

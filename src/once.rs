@@ -1,11 +1,19 @@
 //! Claims: one yes for each scheduled time, period or key.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
+use crate::clock;
 use crate::lease::wire::Kind;
 use crate::lease::{Answer, Ask, Micros, Question};
+use crate::locks::{Refusal, try_for};
+use crate::replays::{Replays, RequestKey};
 use crate::schedule::{Schedule, between};
 use crate::store::Leases;
 
@@ -28,22 +36,74 @@ impl Occasion {
     }
 
     /// `prefix` sets the claims of callers apart from those of the agent's own jobs.
-    pub fn ask(&self, prefix: &str, job: &str, idempotency_key: Option<&[u8]>) -> Ask {
+    pub fn ask(&self, prefix: &str, job: &str) -> Ask {
         let (name, kind, length) = match self {
             Self::Slot { slot, keep } => (format!("{prefix}{job}\tat\t{slot}"), Kind::Fixed, keep),
             Self::Period(period) => (format!("{prefix}{job}\tevery"), Kind::Paced, period),
             Self::Key { key, keep } => (format!("{prefix}{job}\tkey\t{key}"), Kind::Fixed, keep),
         };
-        Ask { key: idempotency_key.map(owner), ..Ask::new(name, kind, length.as_micros() as Micros) }
+        Ask::new(name, kind, length.as_micros() as Micros)
     }
 }
 
-/// Stored in Redis and compared between agents, so it must be the same in every version.
-fn owner(idempotency_key: &[u8]) -> u64 {
-    let digest = sha1_smol::Sha1::from(idempotency_key).digest().bytes();
-    digest[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+/// The yes to a claim.
+pub struct Claimed {
+    pub token: u64,
+    /// An earlier request with the same idempotency key was granted it.
+    pub replayed: bool,
 }
 
-pub async fn give_back(leases: &Leases, job: &str, token: u64) -> Answer {
-    leases.put(Question::Revoke { name: format!("{PREFIX}{job}").into(), token }).await
+/// Callers' claims, on any pod.
+pub struct Claims {
+    leases: Leases,
+    replays: RefCell<Replays>,
+    /// Requests with one idempotency key take turns, so that a retry knows what the first got.
+    in_progress: RefCell<HashMap<RequestKey, Weak<Mutex<()>>>>,
+}
+
+impl Claims {
+    pub fn new(leases: Leases) -> Self {
+        Self { leases, replays: RefCell::default(), in_progress: RefCell::default() }
+    }
+
+    pub async fn claim(&self, ask: Ask, key: Option<&[u8]>, patience: Duration) -> Result<Claimed, Refusal> {
+        let Some(key) = key.map(|key| RequestKey::new(&ask.name, key)) else {
+            return self.claim_afresh(ask, patience).await;
+        };
+        let arrival = clock::now();
+        let queue = self.queue_for(key);
+        let _turn = timeout(patience, queue.lock()).await.map_err(|_| Refusal::CannotTell)?;
+        let earlier = self.replays.borrow().token(key, arrival);
+        match self.claim_afresh(ask, patience.saturating_sub(arrival.until(clock::now()))).await {
+            Ok(claimed) => {
+                self.replays.borrow_mut().remember(key, claimed.token, clock::now());
+                Ok(claimed)
+            }
+            // Redis is asked even so, as the claim may have been given back.
+            Err(Refusal::Taken(record)) if Some(record.token) == earlier => {
+                Ok(Claimed { token: record.token, replayed: true })
+            }
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    async fn claim_afresh(&self, ask: Ask, patience: Duration) -> Result<Claimed, Refusal> {
+        let (lease, grant) = try_for(&self.leases, ask, patience).await?;
+        lease.leave();
+        Ok(Claimed { token: grant.token, replayed: false })
+    }
+
+    fn queue_for(&self, key: RequestKey) -> Rc<Mutex<()>> {
+        let mut in_progress = self.in_progress.borrow_mut();
+        if in_progress.len() == in_progress.capacity() {
+            in_progress.retain(|_, queue| queue.strong_count() > 0);
+        }
+        let queue = in_progress.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        in_progress.insert(key, Rc::downgrade(&queue));
+        queue
+    }
+
+    pub async fn give_back(&self, job: &str, token: u64) -> Answer {
+        self.leases.put(Question::Revoke { name: format!("{PREFIX}{job}").into(), token }).await
+    }
 }

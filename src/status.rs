@@ -10,6 +10,7 @@ use crate::election::{Election, Leadership, Terms};
 use crate::jobs::{JobStatus, Jobs};
 use crate::lease::wire::LOCK_PREFIX;
 use crate::locks::Locks;
+use crate::once::Claims;
 use crate::store::ServerState;
 
 const LOCKS_LISTED: usize = 100;
@@ -19,6 +20,7 @@ pub struct Parts {
     pub group: String,
     pub election: Rc<Election>,
     pub locks: Rc<Locks>,
+    pub claims: Claims,
     pub jobs: Rc<Jobs>,
 }
 

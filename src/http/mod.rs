@@ -76,8 +76,8 @@ impl Api {
             ("/leader/resign", _) => leader::resign(election, params),
             ("/leader/transfer", _) => leader::transfer(election, params).await,
             ("/leader/hold", _) => hold::leadership(election, params).await,
-            ("/once/", "POST") => once::claim(election, &params::name(name)?, params, &head.headers).await,
-            ("/once/", _) => once::give_back(election, &params::name(name)?, params).await,
+            ("/once/", "POST") => once::claim(parts, &params::name(name)?, params, &head.headers).await,
+            ("/once/", _) => once::give_back(parts, &params::name(name)?, params).await,
             ("/locks/", _) => locks::answer(parts, method, &params::name(name)?, params).await,
             _ => params.finish().and_then(|()| self.plain(route)),
         }

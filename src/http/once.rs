@@ -8,22 +8,23 @@ use serde_json::json;
 use super::locks::refused;
 use super::params::Params;
 use super::reply::{self, Problem, Reply};
-use crate::election::{Election, Reason};
+use crate::election::Reason;
 use crate::lease::Answer;
-use crate::locks::try_for;
-use crate::once::{self, Occasion};
+use crate::once::{self, Claimed, Occasion};
 use crate::schedule::{Cron, Schedule};
+use crate::status::Parts;
 use crate::{clock, text};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);
 const SHORTEST: Duration = Duration::from_millis(100);
 
-pub async fn claim(election: &Election, job: &str, mut params: Params, headers: &HeaderMap) -> Reply {
+pub async fn claim(parts: &Parts, job: &str, mut params: Params, headers: &HeaderMap) -> Reply {
+    let election = &parts.election;
     let (occasion, patience) = (occasion(&mut params)?, params.timeout(DEFAULT_TIMEOUT)?);
     params.finish()?;
     let idempotency_key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
-    let ask = occasion.ask(once::PREFIX, job, idempotency_key);
+    let ask = occasion.ask(once::PREFIX, job);
     let mut body = match occasion {
         Occasion::Slot { slot, .. } => json!({"slot": slot}),
         _ => json!({}),
@@ -35,13 +36,15 @@ pub async fn claim(election: &Election, job: &str, mut params: Params, headers: 
         () = election.fitness.wait_for(|condition| condition.is_leaving()), if scheduled => {
             return Err(Problem::unavailable(Reason::ShuttingDown, "this pod is shutting down, and leaves scheduled work to others"));
         }
-        claimed = try_for(&election.leases, ask, patience) => claimed,
+        claimed = parts.claims.claim(ask, idempotency_key, patience) => claimed,
     };
     match claimed {
-        Ok((lease, grant)) => {
-            lease.leave();
-            body["token"] = grant.token.into();
-            Ok(reply::with_token(reply::json(StatusCode::OK, &body), grant.token))
+        Ok(Claimed { token, replayed }) => {
+            body["token"] = token.into();
+            if replayed {
+                body["replayed"] = true.into();
+            }
+            Ok(reply::with_token(reply::json(StatusCode::OK, &body), token))
         }
         Err(refusal) => refused(election, refusal, body),
     }
@@ -67,16 +70,16 @@ fn occasion(params: &mut Params) -> Result<Occasion, Problem> {
     }
 }
 
-pub async fn give_back(election: &Election, job: &str, mut params: Params) -> Reply {
+pub async fn give_back(parts: &Parts, job: &str, mut params: Params) -> Reply {
     let (token, patience) = (params.token()?, params.timeout(DEFAULT_TIMEOUT)?);
     // The token is enough, but a caller may well repeat the URL that it claimed with.
     for name in ["cron", "tz", "skew", "every", "key", "keep"] {
         params.text(name);
     }
     params.finish()?;
-    match tokio::time::timeout(patience, once::give_back(&election.leases, job, token)).await {
+    match tokio::time::timeout(patience, parts.claims.give_back(job, token)).await {
         Ok(Answer::Done) => Ok(reply::no_content()),
         Ok(_) => Err(Problem::new(StatusCode::CONFLICT, "that token holds no claim of this job")),
-        Err(_) => Err(Problem::cannot_tell(election)),
+        Err(_) => Err(Problem::cannot_tell(&parts.election)),
     }
 }

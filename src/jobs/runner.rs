@@ -98,7 +98,7 @@ impl Jobs {
 
         // Connecting first means that a claim is rarely spent on an app that is not there.
         if let Some(sender) = delivery::connect(job).await {
-            let ask = Occasion::slot(&job.schedule, scheduled, run.started).ask(CLAIM_PREFIX, &job.name, None);
+            let ask = Occasion::slot(&job.schedule, scheduled, run.started).ask(CLAIM_PREFIX, &job.name);
             let claimed = tokio::select! {
                 claimed = try_for(leases, ask, job.starting_deadline) => claimed,
                 _ = lock.lost() => return true,

@@ -15,15 +15,13 @@ pub struct Ask {
     pub waits: bool,
     /// Among waiters on all agents, the lowest ticket goes next. Zero takes no place in that line.
     pub ticket: u64,
-    /// Asks with one key get one grant.
-    pub key: Option<u64>,
     /// A release by token frees it only at expiry, even through this agent.
     pub guarded: bool,
 }
 
 impl Ask {
     pub fn new(name: impl Into<Name>, kind: Kind, length: Micros) -> Self {
-        Self { name: name.into(), kind, length, waits: false, ticket: 0, key: None, guarded: false }
+        Self { name: name.into(), kind, length, waits: false, ticket: 0, guarded: false }
     }
 
     pub fn renewed(name: impl Into<Name>) -> Self {
@@ -154,7 +152,6 @@ pub struct Tenancy {
     pub stake: Stake,
     pub waits: bool,
     pub ticket: u64,
-    pub keyed: bool,
     pub guarded: bool,
     pub phase: Phase,
     pub seats: Box<[Seat]>,
@@ -171,12 +168,10 @@ pub struct Tenancy {
 impl Tenancy {
     pub fn new(ask: Ask, servers: usize, timing: Timing) -> Self {
         let length = if ask.kind == Kind::Renewed { timing.lease } else { ask.length };
-        let owner = ask.key.unwrap_or(0);
         Self {
-            stake: Stake { name: ask.name, kind: ask.kind, length, owner, attempt: 0 },
+            stake: Stake { name: ask.name, kind: ask.kind, length, owner: 0, attempt: 0 },
             waits: ask.waits,
             ticket: ask.ticket,
-            keyed: ask.key.is_some(),
             guarded: ask.guarded,
             phase: Phase::Resting,
             seats: vec![Seat::default(); servers].into(),

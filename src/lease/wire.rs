@@ -70,7 +70,7 @@ pub struct Stake {
     pub name: Name,
     pub kind: Kind,
     pub length: Micros,
-    /// Random per try, unless the caller gave an idempotency key.
+    /// Random per try.
     pub owner: u64,
     /// Always random per try. Only this gives the lease back.
     pub attempt: u64,

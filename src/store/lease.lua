@@ -382,8 +382,6 @@ function ops.acquire(name, kind, length, owner, attempt, ticket, waits)
     if not is_open then
       return 'U'
     end
-    -- A second caller with the same idempotency key now relies on it, so nobody may give it back.
-    r.attempt = r.attempt == attempt and attempt or owner
     r.expires = kind == 'r' and now + length or r.expires
     return 'Y' .. save(name, r)
   end

@@ -71,21 +71,40 @@ fn a_key_is_granted_once_until_it_is_given_back_or_forgotten() {
 }
 
 #[test]
-fn a_retry_with_the_same_idempotency_key_gets_the_same_answer() {
+fn an_idempotency_key_replays_on_its_own_pod_only_and_says_so() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 3);
+    let line = format!("POST /once/report?{}", distant_cron());
+    let ask = |agent: &Agent, key: &str| agent.ask_with(&line, &format!("Idempotency-Key: {key}\r\n"), "");
+    let answers = together(group.iter(), |agent| (agent, ask(agent, "report@2027-01-04")));
+    let won: Vec<_> = answers.iter().filter(|(_, answer)| answer.status == 200).collect();
+    let [(winner, first)] = won[..] else { panic!("{} pods won", won.len()) };
+    assert!(first.json["replayed"].is_null());
+    let retried = ask(winner, "report@2027-01-04");
+    assert_eq!((retried.token(), &retried.json["slot"]), (first.token(), &first.json["slot"]));
+    assert_eq!(retried.json["replayed"], true);
+    assert_eq!(ask(winner, "another").status, 409);
+
+    assert_eq!(winner.ask(&format!("DELETE /once/report?token={}", first.token())).status, 204);
+    winner.ask(&line).token();
+    assert_eq!(ask(winner, "report@2027-01-04").status, 409, "its claim was given back");
+}
+
+#[test]
+fn a_retry_gets_the_claim_whether_or_not_the_first_caller_has_hung_up() {
     let redis = Redis::start();
     let group = Group::behind_relays(&redis, 2);
-    let line = format!("POST /once/report?{}", distant_cron());
-    let ask = |agent: usize, key: &str| group[agent].ask_with(&line, &format!("Idempotency-Key: {key}\r\n"), "");
-    // The first caller gives up on a lost reply. Its agent must not give back what the retry got.
-    group.relays[0].lose_reply_to("c:report");
-    let mut first = group[0].client();
-    first.send(&line, "Idempotency-Key: run-1\r\n", "").unwrap();
-    group.relays[0].await_loss();
-    let retried = ask(1, "run-1");
-    drop(first);
-    group.is_undisturbed();
-    assert_eq!(ask(0, "run-2").status, 409);
-    assert_eq!((ask(0, "run-1").text, retried.status), (retried.text, 200));
+    for hangs_up in [true, false] {
+        let line = format!("POST /once/report?key={hangs_up}");
+        group.relays[0].lose_reply_to("c:report");
+        let mut first = group[0].client();
+        first.send(&line, "Idempotency-Key: run-1\r\n", "").unwrap();
+        group.relays[0].await_loss();
+        let _waiting = (!hangs_up).then_some(first);
+        group[0].ask_with(&line, "Idempotency-Key: run-1\r\n", "").token();
+        group.is_undisturbed();
+        assert_eq!(group[1].ask(&line).status, 409);
+    }
 }
 
 #[test]

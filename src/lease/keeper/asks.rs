@@ -41,10 +41,7 @@ impl Keeper {
         self.give_back(id, false);
         let attempt = self.random_id();
         let Some(tenancy) = self.tenancies.get_mut(&id) else { return };
-        tenancy.stake.attempt = attempt;
-        if !tenancy.keyed {
-            tenancy.stake.owner = attempt;
-        }
+        (tenancy.stake.owner, tenancy.stake.attempt) = (attempt, attempt);
         (tenancy.phase, tenancy.stirred) = (Phase::Asking { token: None }, false);
         set_timer(&mut self.timers, &mut tenancy.timer, id, None);
         self.lively.insert(id);

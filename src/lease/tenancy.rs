@@ -156,6 +156,7 @@ pub struct Tenancy {
     pub phase: Phase,
     pub seats: Box<[Seat]>,
     pub timer: Option<Moment>,
+    asked_at: Moment,
     pub held_since: Moment,
     /// When a fixed lease is over.
     pub ends: Moment,
@@ -166,7 +167,7 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
-    pub fn new(ask: Ask, servers: usize, timing: Timing) -> Self {
+    pub fn new(ask: Ask, now: Moment, servers: usize, timing: Timing) -> Self {
         let length = if ask.kind == Kind::Renewed { timing.lease } else { ask.length };
         Self {
             stake: Stake { name: ask.name, kind: ask.kind, length, owner: 0, attempt: 0 },
@@ -176,6 +177,7 @@ impl Tenancy {
             phase: Phase::Resting,
             seats: vec![Seat::default(); servers].into(),
             timer: None,
+            asked_at: now,
             held_since: Moment::default(),
             ends: Moment::default(),
             tries: 0,
@@ -217,7 +219,12 @@ impl Tenancy {
                 (token, KeepMode::Confirm)
             }
             (Phase::Asking { .. }, Vote::Silent) => {
-                return Some(Op::Acquire { stake, waits: self.waits, ticket: self.ticket });
+                return Some(Op::Acquire {
+                    stake,
+                    waits: self.waits,
+                    ticket: self.ticket,
+                    age: now.since(self.asked_at),
+                });
             }
             (Phase::Asking { .. }, _) => return None,
             (Phase::Held(grant), _) => {

@@ -93,6 +93,8 @@ pub enum Op {
         stake: Stake,
         waits: bool,
         ticket: u64,
+        /// How long ago the caller asked.
+        age: Micros,
     },
     Keep {
         stake: Stake,

@@ -332,8 +332,8 @@ local function sweep(count)
     local state, token, expires, length, rest = match(fields[i + 1], '^(.)\t(%d+)\t(%d+)\t(%d+)\t()')
     if state then
       expires, length = tonumber(expires), tonumber(length)
-      -- A paced claim still sets the rhythm until it is due.
-      if has_expired(state, expires + (state == 'p' and floor(length / 10) or 0), length) then
+      -- A paced claim still sets the rhythm for a period after it is due.
+      if has_expired(state, expires + (state == 'p' and length + floor(length / 10) or 0), length) then
         delete(fields[i])
       elseif expires > now + length and length <= LONGEST_FIXED then
         set(fields[i], format('%s\t%s\t%d\t%d\t%s', state, token, now + length, length, sub(fields[i + 1], rest)))
@@ -369,14 +369,31 @@ local function join_waiters(name, r, ticket)
   end
 end
 
-local function paced_expiry(before, period)
-  local due = before and before.state == 'p' and before.expires + floor(before.length / 10) or 0
-  return min(max(now, due) + period - floor(period / 10), now + period)
+-- A paced claim opens a tenth of its period before it is due.
+local function next_due(r)
+  return r.expires + floor(r.length / 10)
 end
 
-function ops.acquire(name, kind, length, owner, attempt, ticket, waits)
+local function change_period(name, r, period)
+  -- It may have been granted before it was due, and its token is the time of that.
+  local last_run = min(next_due(r) - r.length, r.token, now)
+  r.expires, r.length = last_run + period - floor(period / 10), period
+  save(name, r)
+end
+
+-- The rhythm follows the caller's tick, however long the request then waited for Redis.
+local function paced_expiry(before, period, age)
+  local tenth = floor(period / 10)
+  local start = max(now - age % period, before and before.state == 'p' and next_due(before) or 0)
+  return max(now + tenth, min(start + period - tenth, now + period))
+end
+
+function ops.acquire(name, kind, length, owner, attempt, ticket, waits, age)
   length, ticket = tonumber(length), tonumber(ticket)
   local r = load(name)
+  if r and r.state == 'p' and r.length ~= length then
+    change_period(name, r, length)
+  end
   local is_open = may_grant()
   if is_live(r) and r.owner == owner and r.state == kind then
     if not is_open then
@@ -406,7 +423,7 @@ function ops.acquire(name, kind, length, owner, attempt, ticket, waits)
     return 'F'
   end
   group.counter = max(group.counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
-  local expires = kind == 'p' and paced_expiry(r, length) or now + length
+  local expires = kind == 'p' and paced_expiry(r, length, tonumber(age)) or now + length
   return replace(name, r, {
     state = kind, token = group.counter, expires = expires, length = length, owner = owner, attempt = attempt,
   })
@@ -549,7 +566,7 @@ end
 ---- The call
 
 local HEADER = 19
-local ARITY = { acquire = 7, keep = 8, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
+local ARITY = { acquire = 8, keep = 8, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
 
 -- wire::Request, wire::Memory and script::Context say what each means.
 local function read_request()

@@ -117,7 +117,7 @@ impl Leases {
     }
 
     pub fn ask(&self, ask: Ask) -> Lease {
-        self.watch(self.change(|keeper| keeper.ask(ask)))
+        self.watch(self.change(|keeper| keeper.ask(clock::now(), ask)))
     }
 
     /// Waits for as long as Redis cannot tell.

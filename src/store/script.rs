@@ -61,7 +61,7 @@ fn push_op(command: &mut Cmd, op: &Op) {
         command.arg(op).arg(&*stake.name).arg(kind).arg(stake.length).arg(stake.owner).arg(stake.attempt)
     }
     match op {
-        Op::Acquire { stake, waits, ticket } => staked(command, "acquire", stake).arg(ticket).arg(waits),
+        Op::Acquire { stake, waits, ticket, age } => staked(command, "acquire", stake).arg(ticket).arg(waits).arg(age),
         Op::Keep { stake, token, remaining, mode } => {
             let mode = match mode {
                 KeepMode::Confirm => "c",

@@ -50,11 +50,41 @@ fn an_interval_job_runs_once_a_period_whatever_the_phases() {
     let group = Group::behind_relays(&redis, 3);
     let mut callers = group.iter().cycle();
     let mut win = || Some(callers.next()?.ask("POST /once/sync?every=500ms")).filter(|answer| answer.status == 200);
+    let start = jiff::Timestamp::now().as_microsecond() as u64;
     // A token is Redis's time in microseconds, which makes it an exact record of each grant.
     let tokens: Vec<_> = (0..6).map(|_| eventually("a grant", &mut win).token()).collect();
     for (periods, token) in (0..).zip(&tokens).skip(1) {
-        assert!(token - tokens[0] >= periods * 500_000 - 50_000, "{tokens:?}");
+        assert!(token - start >= periods * 500_000 - 50_000, "{tokens:?}");
     }
+}
+
+#[test]
+fn a_changed_period_applies_at_once() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    let first = group[0].ask("POST /once/sync?every=24h").token();
+    let shortened = || Some(group[1].ask("POST /once/sync?every=4s")).filter(|answer| answer.status == 200);
+    assert!(eventually("the shorter period", shortened).token() - first > 3_000_000);
+    assert_eq!(group[0].ask("POST /once/sync?every=24h").status, 409);
+    group[0].keeps(group.token);
+    group[0].keeps(group.token);
+    assert_eq!(group[1].ask("POST /once/sync?every=24h").status, 409);
+}
+
+#[test]
+fn a_run_that_waited_for_redis_does_not_cost_the_next_tick() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    group.relays[1].cut();
+    let mut tick = group[1].begin("POST /once/sync?every=1h");
+    group[1].ask("GET /healthz");
+    let arrived_by = jiff::Timestamp::now().as_microsecond();
+    group[0].keeps(group.token);
+    group.relays[1].heal();
+    let granted_at = tick.receive().unwrap().token() as i64;
+    let record: String = redis.get("HGET tenure:{test} c:sync\tevery");
+    let rhythm_starts = record.split('\t').nth(2).unwrap().parse::<i64>().unwrap() - 54 * 60_000_000;
+    assert!(rhythm_starts - arrived_by < granted_at - rhythm_starts, "it counts from the grant: {record}");
 }
 
 #[test]

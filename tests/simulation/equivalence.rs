@@ -28,7 +28,7 @@ fn op(rng: &mut Rng, tokens: &[u64]) -> Op {
     let stake = Stake { name: name.clone(), kind, length, owner: rng.u64(1..4), attempt };
     let token = pick(rng, &tokens[tokens.len().saturating_sub(4)..]);
     match rng.u8(..14) {
-        0..=3 => Op::Acquire { stake, waits: rng.bool(), ticket },
+        0..=3 => Op::Acquire { stake, waits: rng.bool(), ticket, age: rng.u64(..4 * SECOND) },
         4..=6 => {
             // The model has no index, so two claims of one job never share a token here.
             let token = if place == 3 { 1 } else { token + (1 << 30) * u64::from(place == 2) };

@@ -18,7 +18,8 @@ pub struct Workload {
 
 impl World {
     fn ask(&mut self, agent: usize, ask: Ask) -> Id {
-        let id = self.agents[agent].keeper.ask(ask.clone());
+        let now = self.moment(agent);
+        let id = self.agents[agent].keeper.ask(now, ask.clone());
         self.agents[agent].workload.asks.insert(id, (ask, None));
         id
     }

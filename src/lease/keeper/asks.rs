@@ -11,7 +11,7 @@ use crate::lease::wire::{LEADER, LOCK_PREFIX, Op, State};
 const FIRST_PAUSE: u64 = 1_000;
 
 impl Keeper {
-    pub fn ask(&mut self, ask: Ask) -> Id {
+    pub fn ask(&mut self, now: Moment, ask: Ask) -> Id {
         let id = self.next_id();
         let mut first = true;
         if ask.waits {
@@ -22,7 +22,7 @@ impl Keeper {
         if &*ask.name == LEADER {
             self.candidacy = Some(id);
         }
-        self.tenancies.insert(id, Tenancy::new(ask, self.links.len(), self.timing));
+        self.tenancies.insert(id, Tenancy::new(ask, now, self.links.len(), self.timing));
         if first {
             self.try_now(id);
         }

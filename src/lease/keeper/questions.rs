@@ -74,7 +74,7 @@ impl Keeper {
         self.timers.remove(&(query.timer.unwrap_or(Moment::NEVER), id));
         let before = self.holding(name, *token).and_then(|before| self.remove(before));
         let length = query.extensions().map(|(_, stored)| stored.left).max().unwrap_or(0);
-        let mut tenancy = Tenancy::new(Ask::new(name.clone(), Kind::Fixed, length), self.links.len(), self.timing);
+        let mut tenancy = Tenancy::new(Ask::new(name.clone(), Kind::Fixed, length), now, self.links.len(), self.timing);
         tenancy.stake.attempt = query.attempt;
         for (seat, response) in tenancy.seats.iter_mut().zip(&query.responses) {
             if let Response::Extended { owner, stored } = *response {

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::clock;
-use crate::lease::wire::Kind;
+use crate::lease::wire::{Kind, Priority};
 use crate::lease::{Answer, Ask, Micros, Question};
 use crate::locks::{Refusal, try_for};
 use crate::replays::{Replays, RequestKey};
@@ -42,7 +42,9 @@ impl Occasion {
             Self::Period(period) => (format!("{prefix}{job}\tevery"), Kind::Paced, period),
             Self::Key { key, keep } => (format!("{prefix}{job}\tkey\t{key}"), Kind::Fixed, keep),
         };
-        Ask::new(name, kind, length.as_micros() as Micros)
+        // Keys come in any number, and must not cost a scheduled run.
+        let priority = if matches!(self, Self::Key { .. }) { Priority::Bulk } else { Priority::High };
+        Ask::new(name, kind, length.as_micros() as Micros).with_priority(priority)
     }
 }
 

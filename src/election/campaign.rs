@@ -4,7 +4,7 @@ use tracing::{info, warn};
 
 use super::{Containers, Election, Ending, Term};
 use crate::clock;
-use crate::lease::wire::LEADER;
+use crate::lease::wire::{LEADER, Priority};
 use crate::lease::{Ask, Grant, Moment, Question};
 use crate::store::{Lease, Standing};
 
@@ -60,7 +60,7 @@ impl Election {
             return None;
         }
         // Only a nominee takes a ticket, which tells the leader that it is ready.
-        let mut lease = self.leases.ask(Ask::renewed(LEADER).waiting(nominated.into()));
+        let mut lease = self.leases.ask(Ask::renewed(LEADER).with_priority(Priority::First).waiting(nominated.into()));
         let outdated = |election: &Self| {
             let withdrawn = nominated && !election.is_nominated() && election.leases.outlook().leader.is_some();
             !election.fitness.get().is_fit() || withdrawn || (!nominated && election.is_nominated())

@@ -11,6 +11,7 @@ use super::progress::{Progress, lease_name};
 use super::{Entry, Job, Jobs, Outcome, Run, delivery};
 use crate::clock;
 use crate::lease::Ask;
+use crate::lease::wire::Priority;
 use crate::locks::{Refusal, try_for};
 use crate::once::Occasion;
 use crate::schedule::between;
@@ -40,7 +41,7 @@ impl Jobs {
                 .await;
                 continue;
             }
-            let mut lock = leases.ask(Ask::renewed(lease_name.as_str()).waiting(0));
+            let mut lock = leases.ask(Ask::renewed(lease_name.as_str()).with_priority(Priority::High).waiting(0));
             tokio::select! {
                 _ = lock.decided() => {}
                 () = self.election.wait_for(|_| stale() || !self.has_work(&entry)) => continue,

@@ -1,7 +1,7 @@
 //! One ask for a lease, from the first try to its end: each server's vote, and what they add up to.
 
 use super::time::{Micros, Moment, Timing, drift};
-use super::wire::{KeepMode, Kind, Name, Op, Record, Stake, State};
+use super::wire::{KeepMode, Kind, Name, Op, Priority, Record, Stake, State};
 use super::{agreed, reached_by};
 
 /// A request for a lease.
@@ -17,15 +17,20 @@ pub struct Ask {
     pub ticket: u64,
     /// A release by token frees it only at expiry, even through this agent.
     pub guarded: bool,
+    pub priority: Priority,
 }
 
 impl Ask {
     pub fn new(name: impl Into<Name>, kind: Kind, length: Micros) -> Self {
-        Self { name: name.into(), kind, length, waits: false, ticket: 0, guarded: false }
+        Self { name: name.into(), kind, length, waits: false, ticket: 0, guarded: false, priority: Priority::Normal }
     }
 
     pub fn renewed(name: impl Into<Name>) -> Self {
         Self::new(name, Kind::Renewed, 0)
+    }
+
+    pub fn with_priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
     }
 
     pub fn waiting(self, ticket: u64) -> Self {
@@ -170,7 +175,7 @@ impl Tenancy {
     pub fn new(ask: Ask, now: Moment, servers: usize, timing: Timing) -> Self {
         let length = if ask.kind == Kind::Renewed { timing.lease } else { ask.length };
         Self {
-            stake: Stake { name: ask.name, kind: ask.kind, length, owner: 0, attempt: 0 },
+            stake: Stake { name: ask.name, kind: ask.kind, length, owner: 0, attempt: 0, priority: ask.priority },
             waits: ask.waits,
             ticket: ask.ticket,
             guarded: ask.guarded,

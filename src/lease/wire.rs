@@ -12,7 +12,7 @@ pub const LEADER: &str = "leader";
 /// Starts the name of each lease that is a lock.
 pub const LOCK_PREFIX: &str = "l:";
 
-/// The most fields that a group's hash may hold before new claims are refused. A claim takes two.
+/// The most fields that a group's hash may hold before [`Priority::Bulk`] is refused. A claim takes two.
 pub const CAPACITY: u64 = 400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,17 @@ pub enum Kind {
     Fixed,
     /// Fixed, and granted once a period: it opens a tenth early without shifting the rhythm.
     Paced,
+}
+
+/// Who gives way when the group's hash is full. Each has room that those below it cannot take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Always has room, and goes first in each call. It does not wait for fixed leases to be written
+    /// back, so its name must never be used for one.
+    First,
+    High,
+    Normal,
+    Bulk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +85,7 @@ pub struct Stake {
     pub owner: u64,
     /// Always random per try. Only this gives the lease back.
     pub attempt: u64,
+    pub priority: Priority,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,8 +11,13 @@ local CLOCK_TOLERANCE = 10000
 local UNUSED_LIFE = 35 * DAY -- of the notes and of the group's own fields
 local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens past 2^53
 local SWEEP_WHEN_FULL = 512
+local PAUSE_WHEN_FULL = SECOND / 4
 local SMALLEST_CROWD = 32
 local SQUADS = 16 -- each agent also listens to one of these channels
+
+-- wire::Priority. Each but the first may fill the hash this far past its capacity.
+local FIRST = 'first'
+local HEADROOM = { high = 1 / 4, normal = 1 / 8, bulk = 0 }
 
 -- No agent writes more than these, so a field that holds more is garbage.
 local LARGEST_TOKEN = 9e15
@@ -75,12 +80,12 @@ local function read_group(text)
 end
 
 local function read_extra(text)
-  local clock, cause = match(text, '^e\t0\t%d+\t%d+\t(%d+)\t(.*)')
+  local clock, swept_at, cause = match(text, '^e\t0\t%d+\t%d+\t(%d+) (%d+)\t(.*)')
   -- An older agent moves the clock in group only.
   if not clock or tonumber(clock) ~= group.clock then
-    return { cause = '' }
+    return { swept_at = 0, cause = '' }
   end
-  return { cause = cause }
+  return { swept_at = min(tonumber(swept_at), now), cause = cause }
 end
 
 local function save_group()
@@ -89,7 +94,7 @@ local function save_group()
     group.epoch, group.held_back and 1 or 0, now, group.counter, group.longest, group.longest_at,
     group.restoring_until, group.cursor, min(group.askers, 999999), group.crowd, group.mark
   )
-  local extra_text = expiring('e', 0, UNUSED_LIFE, format('%d\t%s', now, extra.cause))
+  local extra_text = expiring('e', 0, UNUSED_LIFE, format('%d %d\t%s', now, extra.swept_at, extra.cause))
   redis.call('HSET', KEYS[1], 'group', group_text, 'extra', extra_text)
 end
 
@@ -194,8 +199,9 @@ local function is_on_time()
   return is_in_step() and now <= request.not_after
 end
 
-local function may_grant()
-  return is_on_time() and not group.held_back
+-- Past its time, a hold-back goes on only for fixed leases that are still being written back.
+local function may_grant(priority)
+  return is_on_time() and (not group.held_back or (priority == FIRST and has_waited_out_hold_back()))
 end
 
 ---- Records
@@ -342,16 +348,29 @@ local function sweep(count)
   end
 end
 
-local function has_room(name)
-  -- Claims can fill their share without crowding out locks or jobs, and nothing crowds out a leader.
-  local limit = sub(name, 1, 2) == 'c:' and request.capacity or request.capacity + floor(request.capacity / 8)
-  run.size = (run.size or redis.call('HLEN', KEYS[1])) + 1
-  if run.size > limit and not run.swept_for_room and request.trusted_now > 0 then
-    run.swept_for_room = true
-    sweep(SWEEP_WHEN_FULL)
-    run.size = redis.call('HLEN', KEYS[1]) + 1
+-- A sweep that finds nothing is not repeated at once, so that a refusal costs little.
+local function sweep_for_room()
+  if request.trusted_now == 0 or now < extra.swept_at + PAUSE_WHEN_FULL then
+    return
   end
-  return run.size <= limit or name == LEADER
+  local before = run.size
+  sweep(SWEEP_WHEN_FULL)
+  run.size = redis.call('HLEN', KEYS[1])
+  extra.swept_at = before - run.size < SWEEP_WHEN_FULL / 8 and now or 0
+end
+
+local function has_room(priority)
+  if priority == FIRST then
+    return true
+  end
+  local limit = request.capacity + floor(request.capacity * HEADROOM[priority])
+  run.size = run.size or redis.call('HLEN', KEYS[1])
+  if run.size >= limit then
+    sweep_for_room()
+  end
+  local has = run.size < limit
+  run.size = run.size + (has and 1 or 0)
+  return has
 end
 
 ---- Ops. Each answers Y (yours), T (taken), G (gone), U (unsure), F (full), D (done) or N (note).
@@ -388,13 +407,13 @@ local function paced_expiry(before, period, age)
   return max(now + tenth, min(start + period - tenth, now + period))
 end
 
-function ops.acquire(name, kind, length, owner, attempt, ticket, waits, age)
+function ops.acquire(name, kind, length, owner, attempt, priority, ticket, waits, age)
   length, ticket = tonumber(length), tonumber(ticket)
   local r = load(name)
   if r and r.state == 'p' and r.length ~= length then
     change_period(name, r, length)
   end
-  local is_open = may_grant()
+  local is_open = may_grant(priority)
   if is_live(r) and r.owner == owner and r.state == kind then
     if not is_open then
       return 'U'
@@ -419,7 +438,7 @@ function ops.acquire(name, kind, length, owner, attempt, ticket, waits, age)
   if not is_open then
     return 'U'
   end
-  if not r and not has_room(name) then
+  if not r and not has_room(priority) then
     return 'F'
   end
   group.counter = max(group.counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
@@ -429,11 +448,11 @@ function ops.acquire(name, kind, length, owner, attempt, ticket, waits, age)
   })
 end
 
-function ops.keep(name, kind, length, owner, attempt, token, mode, remaining)
+function ops.keep(name, kind, length, owner, attempt, priority, token, mode, remaining)
   length, token = tonumber(length), tonumber(token)
   local expires = now + min(tonumber(remaining), length)
   local r = load(name)
-  if mode == 'c' and not may_grant() then
+  if mode == 'c' and not may_grant(priority) then
     return 'U'
   end
   if name == LEADER then
@@ -566,7 +585,7 @@ end
 ---- The call
 
 local HEADER = 19
-local ARITY = { acquire = 8, keep = 8, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
+local ARITY = { acquire = 9, keep = 9, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
 
 -- wire::Request, wire::Memory and script::Context say what each means.
 local function read_request()

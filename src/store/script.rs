@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 use redis::{Cmd, Value};
 
 use super::Error;
-use crate::lease::wire::{HoldBack, KeepMode, Kind, Notice, Op, Outcome, Record, Reply, Request, Stake, State};
+use crate::lease::wire::{
+    HoldBack, KeepMode, Kind, Notice, Op, Outcome, Priority, Record, Reply, Request, Stake, State,
+};
 
 /// As in the script.
 pub(super) const SQUADS: u8 = 16;
@@ -58,7 +60,13 @@ fn push_op(command: &mut Cmd, op: &Op) {
             Kind::Fixed => "f",
             Kind::Paced => "p",
         };
-        command.arg(op).arg(&*stake.name).arg(kind).arg(stake.length).arg(stake.owner).arg(stake.attempt)
+        let priority = match stake.priority {
+            Priority::First => "first",
+            Priority::High => "high",
+            Priority::Normal => "normal",
+            Priority::Bulk => "bulk",
+        };
+        command.arg(op).arg(&*stake.name).arg(kind).arg(stake.length).arg(stake.owner).arg(stake.attempt).arg(priority)
     }
     match op {
         Op::Acquire { stake, waits, ticket, age } => staked(command, "acquire", stake).arg(ticket).arg(waits).arg(age),

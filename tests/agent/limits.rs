@@ -30,6 +30,9 @@ fn alone_the_leader_keeps_its_lease_at_the_limits_through_a_write_back() {
     let claims = claim(&group[0], "job", "1h", 256_000);
     assert!((190_000..=210_000).contains(&claims), "{claims}");
     assert_eq!(group[1].ask("POST /once/job?key=more").status, 507);
+    for scheduled in ["cron=0+3+*+*+*", "every=1h"] {
+        group[1].ask(&format!("POST /once/job?{scheduled}")).token();
+    }
     let held: Vec<_> = (0..10_000).map(|lock| group[0].hold(&format!("lock-{lock}"))).collect();
     let size = || redis.get::<usize>("HLEN tenure:{test}");
     let before = size();

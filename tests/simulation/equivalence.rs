@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use fastrand::Rng;
-use tenure::lease::wire::{CAPACITY, KeepMode, Kind, Memory, Name, Notice, Op, Outcome, Reply, Request, Stake};
+use tenure::lease::wire::{
+    CAPACITY, KeepMode, Kind, Memory, Name, Notice, Op, Outcome, Priority, Reply, Request, Stake,
+};
 use tenure::store::script::{self, Context};
 
 use crate::store::{Host, Store};
@@ -25,7 +27,8 @@ fn op(rng: &mut Rng, tokens: &[u64]) -> Op {
         [Kind::Renewed, pick(rng, &[Kind::Renewed, Kind::Fixed]), Kind::Fixed, Kind::Paced][place],
     );
     let (length, attempt, ticket) = (pick(rng, &[SECOND, 3 * SECOND]), rng.u64(1..4), rng.u64(..4));
-    let stake = Stake { name: name.clone(), kind, length, owner: rng.u64(1..4), attempt };
+    let priority = [Priority::First, Priority::Normal, Priority::Bulk, Priority::High][place];
+    let stake = Stake { name: name.clone(), kind, length, owner: rng.u64(1..4), attempt, priority };
     let token = pick(rng, &tokens[tokens.len().saturating_sub(4)..]);
     match rng.u8(..14) {
         0..=3 => Op::Acquire { stake, waits: rng.bool(), ticket, age: rng.u64(..4 * SECOND) },

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tenure::lease::wire::{Kind, LEADER, Name};
+use tenure::lease::wire::{Kind, LEADER, Name, Priority};
 use tenure::lease::{Answer, Ask, Event, Id, Question};
 
 use crate::referee::Holding;
@@ -25,7 +25,8 @@ impl World {
     }
 
     fn stand(&mut self, agent: usize) {
-        self.agents[agent].workload.candidacy = Some(self.ask(agent, Ask::renewed(LEADER).waiting(0)));
+        self.agents[agent].workload.candidacy =
+            Some(self.ask(agent, Ask::renewed(LEADER).with_priority(Priority::First).waiting(0)));
     }
 
     /// The holder stops saying yes before anything is given back.

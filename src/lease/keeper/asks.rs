@@ -5,7 +5,7 @@ use crate::lease::Id;
 use crate::lease::link::Queue;
 use crate::lease::tenancy::{Ask, Grant, Loss, Phase, Seat, Tenancy, Verdict, Vote};
 use crate::lease::time::{Moment, Timing};
-use crate::lease::wire::{LEADER, LOCK_PREFIX, Op, State};
+use crate::lease::wire::{LOCK_PREFIX, Op, Priority, State};
 
 /// The pause after the first undecided try, about one round trip.
 const FIRST_PAUSE: u64 = 1_000;
@@ -19,7 +19,7 @@ impl Keeper {
             first = line.is_empty();
             line.push_back(id);
         }
-        if &*ask.name == LEADER {
+        if ask.priority == Priority::First {
             self.candidacy = Some(id);
         }
         self.tenancies.insert(id, Tenancy::new(ask, now, self.links.len(), self.timing));

@@ -38,7 +38,8 @@ pub enum Queue {
 
 /// What the answer to an op belongs to.
 pub enum Sent {
-    Tenancy { id: Id, attempt: u64 },
+    Tenancy { id: Id, owner: u64 },
+    WriteBack(Id),
     Query(Id),
     Note { name: Name, with_text: bool },
     GiveBack(Op),
@@ -55,6 +56,8 @@ pub struct Link {
     pub crowd: Crowd,
     pub sighting: Option<Sighting>,
     pub queues: [BTreeSet<Id>; 3],
+    /// Write-backs to try again at the next beat.
+    pub deferred: Vec<Id>,
     pub give_backs: VecDeque<Op>,
     /// Notes to read, and whether to send their text.
     pub notes: BTreeMap<Name, bool>,
@@ -90,6 +93,10 @@ impl Link {
         self.queues.iter_mut().fold(false, |found, queue| queue.remove(&id) | found)
     }
 
+    pub fn retry_deferred(&mut self) {
+        self.queues[Queue::WriteBacks as usize].extend(self.deferred.drain(..));
+    }
+
     /// Whether the call in flight has an op for the tenancy `id`.
     pub fn carries(&self, id: Id) -> bool {
         let mut ops = self.call.iter().flat_map(|call| &call.ops);
@@ -120,7 +127,8 @@ impl Link {
 
     /// Whether nothing that other agents wait for is still to be stored.
     pub fn is_flushed(&self) -> bool {
-        self.call.is_none() && self.give_backs.is_empty() && !self.notes.values().any(|text| *text)
+        let is_written_back = self.queues[Queue::WriteBacks as usize].is_empty();
+        self.call.is_none() && self.give_backs.is_empty() && is_written_back && !self.notes.values().any(|text| *text)
     }
 
     pub fn wants_call(&mut self, now: Moment) -> bool {

@@ -6,6 +6,7 @@
 
 mod clock;
 mod crowd;
+mod fixed;
 mod history;
 mod keeper;
 mod link;

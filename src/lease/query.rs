@@ -2,7 +2,7 @@
 
 use super::tenancy::{Exchange, Grant, Stored};
 use super::time::{Micros, Moment, Timing};
-use super::wire::{Name, Op, Outcome, Record};
+use super::wire::{Name, Op, Outcome, Ownership, Record};
 use super::{agreed, reached_by};
 
 #[derive(Clone, Debug)]
@@ -10,7 +10,8 @@ pub enum Question {
     Peek {
         name: Name,
     },
-    /// Makes a fixed lease last `length` from now, or its present length if that is zero.
+    /// Makes a fixed lease last `length` from now, or its present length if that is zero. Only an agent
+    /// that alone has granted and extended it can shorten it.
     Extend {
         name: Name,
         token: u64,
@@ -42,15 +43,13 @@ pub enum Response {
     Gone,
     Done,
     Held { record: Record, left: Micros },
-    Extended { owner: u64, stored: Stored },
+    Extended { record: Record, stored: Stored },
 }
 
 impl Response {
     pub fn new(outcome: Outcome, exchange: Exchange, timing: Timing) -> Self {
         match outcome {
-            Outcome::Yours(record) => {
-                Self::Extended { owner: record.owner, stored: Stored::new(&record, exchange, timing, true) }
-            }
+            Outcome::Yours(record) => Self::Extended { stored: Stored::new(&record, exchange, timing, true), record },
             Outcome::Taken(record) => {
                 Self::Held { left: record.expires_at.saturating_sub(exchange.server_now), record }
             }
@@ -63,10 +62,10 @@ impl Response {
 
 pub struct Query {
     pub question: Question,
-    /// Takes over the care of an extended lease, or gives back one that this agent held.
+    /// Names this request in the record of a lease that it extends.
     pub attempt: u64,
-    /// This agent held the token when the question was put.
-    pub ours: bool,
+    /// If this agent held the token when the question was put, with the lease's deadline.
+    pub own: Option<(Ownership, Moment)>,
     pub responses: Vec<Response>,
     /// A reply was lost, so `Gone` may be this query's own doing.
     pub repeated: bool,
@@ -75,12 +74,15 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn op(&self) -> Op {
-        let ours = self.ours;
+    pub fn op(&self, now: Moment) -> Op {
         match self.question.clone() {
             Question::Peek { name } => Op::Peek { name },
-            Question::Extend { name, token, length } => Op::Extend { name, token, length, attempt: self.attempt, ours },
-            Question::Revoke { name, token } => Op::Revoke { name, token, ours },
+            Question::Extend { name, token, length } => {
+                // Past its deadline, the lease may have gone to another whose write-back is still to come.
+                let own = self.own.filter(|(_, deadline)| now < *deadline).map(|(own, _)| own);
+                Op::Extend { name, token, length, attempt: self.attempt, own }
+            }
+            Question::Revoke { name, token } => Op::Revoke { name, token, own: self.own.map(|(own, _)| own) },
             Question::Nominate { name, nominee } => Op::Nominate { name, nominee },
         }
     }
@@ -89,17 +91,17 @@ impl Query {
         self.responses.iter().filter(|response| matches(response)).count()
     }
 
-    pub fn extensions(&self) -> impl Iterator<Item = (u64, Stored)> + Clone {
+    fn extensions(&self) -> impl Iterator<Item = Stored> + Clone {
         self.responses.iter().filter_map(|response| match response {
-            Response::Extended { owner, stored } => Some((*owner, *stored)),
+            Response::Extended { stored, .. } => Some(*stored),
             _ => None,
         })
     }
 
     pub fn answer(&self, now: Moment, majority: usize) -> Option<Answer> {
-        let fresh = self.extensions().filter(|(_, stored)| now < stored.grantable_until);
-        if let Some(deadline) = reached_by(majority, fresh.clone().map(|(_, stored)| stored.until)) {
-            let token = fresh.map(|(_, stored)| stored.token).next()?;
+        let fresh = self.extensions().filter(|stored| now < stored.grantable_until);
+        if let Some(deadline) = reached_by(majority, fresh.clone().map(|stored| stored.until)) {
+            let token = fresh.map(|stored| stored.token).next()?;
             return Some(Answer::Extended(Grant { token, deadline }));
         }
         let held = self.responses.iter().filter_map(|response| match response {

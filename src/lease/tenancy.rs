@@ -1,7 +1,7 @@
 //! One ask for a lease, from the first try to its end: each server's vote, and what they add up to.
 
 use super::time::{Micros, Moment, Timing, drift};
-use super::wire::{KeepMode, Kind, Name, Op, Priority, Record, Stake, State};
+use super::wire::{Kind, Name, Op, Priority, Record, Stake, State};
 use super::{agreed, reached_by};
 
 /// A request for a lease.
@@ -60,9 +60,8 @@ pub enum Phase {
     /// Not asking now: behind a local waiter, or between tries.
     Resting,
     /// `token` is chosen once a majority has granted.
-    Asking {
-        token: Option<u64>,
-    },
+    Asking { token: Option<u64> },
+    /// Only a renewed lease. A fixed one becomes an `OwnLease`.
     Held(Grant),
 }
 
@@ -84,8 +83,6 @@ pub struct Stored {
     pub until: Moment,
     /// Later than this, it is too late to tell a caller yes on this word.
     pub grantable_until: Moment,
-    /// What the server said was left of it.
-    pub left: Micros,
     /// By this it has expired there.
     pub ends: Moment,
 }
@@ -108,7 +105,7 @@ impl Stored {
                 (covered, if extension { fresh_until } else { Moment::default() })
             }
         };
-        Self { token: record.token, until, grantable_until, left, ends: exchange.received + left }
+        Self { token: record.token, until, grantable_until, ends: exchange.received + left }
     }
 }
 
@@ -163,8 +160,6 @@ pub struct Tenancy {
     pub timer: Option<Moment>,
     asked_at: Moment,
     pub held_since: Moment,
-    /// When a fixed lease is over.
-    pub ends: Moment,
     /// Undecided tries in a row.
     pub tries: u32,
     /// A release was announced during this try, so a refusal may be out of date.
@@ -175,7 +170,7 @@ impl Tenancy {
     pub fn new(ask: Ask, now: Moment, servers: usize, timing: Timing) -> Self {
         let length = if ask.kind == Kind::Renewed { timing.lease } else { ask.length };
         Self {
-            stake: Stake { name: ask.name, kind: ask.kind, length, owner: 0, attempt: 0, priority: ask.priority },
+            stake: Stake { name: ask.name, kind: ask.kind, length, owner: 0, priority: ask.priority },
             waits: ask.waits,
             ticket: ask.ticket,
             guarded: ask.guarded,
@@ -184,7 +179,6 @@ impl Tenancy {
             timer: None,
             asked_at: now,
             held_since: Moment::default(),
-            ends: Moment::default(),
             tries: 0,
             stirred: false,
         }
@@ -215,30 +209,17 @@ impl Tenancy {
     /// What to send `server` now, if anything.
     pub fn op(&self, server: usize, now: Moment) -> Option<Op> {
         let stake = self.stake.clone();
-        let vote = &self.seats[server].vote;
-        let remaining = if self.is_renewed() { stake.length } else { self.ends.since(now) };
-        let (token, mode) = match (self.phase, vote) {
-            (Phase::Resting, _) => return None,
+        match (self.phase, &self.seats[server].vote) {
             // A server that issued a higher token may know of a grant that the chosen one is below.
             (Phase::Asking { token: Some(token) }, Vote::Stored(stored)) if stored.token <= token => {
-                (token, KeepMode::Confirm)
+                Some(Op::Confirm { stake, token })
             }
             (Phase::Asking { .. }, Vote::Silent) => {
-                return Some(Op::Acquire {
-                    stake,
-                    waits: self.waits,
-                    ticket: self.ticket,
-                    age: now.since(self.asked_at),
-                });
+                Some(Op::Acquire { stake, waits: self.waits, ticket: self.ticket, age: now.since(self.asked_at) })
             }
-            (Phase::Asking { .. }, _) => return None,
-            (Phase::Held(grant), _) => {
-                // A fixed lease that a server once stored, and no longer does, was released.
-                let joins = self.seats.len() > 1 && (self.is_renewed() || !matches!(vote, Vote::Stored(_)));
-                (grant.token, if joins { KeepMode::Join } else { KeepMode::Hold })
-            }
-        };
-        Some(Op::Keep { stake, token, remaining, mode })
+            (Phase::Asking { .. } | Phase::Resting, _) => None,
+            (Phase::Held(grant), _) => Some(Op::Renew { stake, token: grant.token, joins: self.seats.len() > 1 }),
+        }
     }
 
     /// The moment up to which a majority stores `token`.
@@ -288,6 +269,7 @@ mod tests {
             expires_at: timing.lease,
             length: timing.lease,
             owner: 1,
+            attempt: None,
             next: 0,
             holder: "".into(),
             nominee: "".into(),

@@ -54,6 +54,8 @@ pub struct Record {
     pub expires_at: Micros,
     pub length: Micros,
     pub owner: u64,
+    /// The request that last set its end. None once more than one agent may have an end for it.
+    pub attempt: Option<u64>,
     /// The ticket of the longest waiter, or zero.
     pub next: u64,
     /// The `--id` of the agent that it was granted to.
@@ -83,19 +85,40 @@ pub struct Stake {
     pub length: Micros,
     /// Random per try.
     pub owner: u64,
-    /// Always random per try. Only this gives the lease back.
-    pub attempt: u64,
     pub priority: Priority,
 }
 
+/// On whose word a fixed lease is written back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeepMode {
-    /// Stores the agreed token in a grant that nobody has been told of.
-    Confirm,
-    /// Renews, or restores during a hold-back.
-    Hold,
-    /// As `Hold`, and also takes a free place on a quorum server that missed the grant.
-    Join,
+pub enum Source {
+    /// The agent that granted or extended it.
+    Own,
+    /// The same, to a quorum's server that missed the grant. That needs no hold-back.
+    Joining,
+    /// An agent that read it from this server.
+    Copy,
+}
+
+/// A fixed lease on its way back to a server.
+#[derive(Clone, Debug)]
+pub struct Restoration {
+    pub name: Name,
+    pub kind: Kind,
+    pub token: u64,
+    pub length: Micros,
+    pub owner: u64,
+    pub attempt: Option<u64>,
+    /// None for this agent.
+    pub holder: Option<Name>,
+    pub left: Micros,
+    pub source: Source,
+}
+
+/// Says that this agent itself holds a lease, so that a hold-back need not be waited out.
+#[derive(Clone, Copy, Debug)]
+pub struct Ownership {
+    pub owner: u64,
+    pub attempt: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -108,31 +131,37 @@ pub enum Op {
         /// How long ago the caller asked.
         age: Micros,
     },
-    Keep {
+    /// Stores the agreed token in a grant that nobody has been told of.
+    Confirm {
         stake: Stake,
         token: u64,
-        remaining: Micros,
-        mode: KeepMode,
     },
-    /// Gives back what `attempt` got, or withdraws `ticket`. `quiet` wakes nobody.
+    /// Also writes it back during a hold-back. One that `joins` takes a free place on a quorum's server.
+    Renew {
+        stake: Stake,
+        token: u64,
+        joins: bool,
+    },
+    /// Answers `Done`, `Gone` if the lease is over, or `Unsure` if it is worth another try.
+    Restore(Box<Restoration>),
+    /// Gives back what `owner` got, or withdraws `ticket`. `quiet` wakes nobody.
     Release {
         name: Name,
-        attempt: u64,
+        owner: u64,
         ticket: u64,
         quiet: bool,
     },
-    /// `ours` says that this agent itself holds `token`, so a hold-back need not be waited out.
     Extend {
         name: Name,
         token: u64,
         length: Micros,
         attempt: u64,
-        ours: bool,
+        own: Option<Ownership>,
     },
     Revoke {
         name: Name,
         token: u64,
-        ours: bool,
+        own: Option<Ownership>,
     },
     Peek {
         name: Name,
@@ -204,9 +233,7 @@ pub struct Request {
 
 impl Request {
     pub fn renews(&self) -> bool {
-        self.ops.iter().any(|op| {
-            matches!(op, Op::Keep { stake, mode, .. } if stake.kind == Kind::Renewed && *mode != KeepMode::Confirm)
-        })
+        self.ops.iter().any(|op| matches!(op, Op::Renew { .. }))
     }
 }
 

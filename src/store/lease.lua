@@ -15,6 +15,9 @@ local PAUSE_WHEN_FULL = SECOND / 4
 local SMALLEST_CROWD = 32
 local SQUADS = 16 -- each agent also listens to one of these channels
 
+-- A record's attempt, once more than one agent may have an end for it.
+local SHARED = '0'
+
 -- wire::Priority. Each but the first may fill the hash this far past its capacity.
 local FIRST = 'first'
 local HEADROOM = { high = 1 / 4, normal = 1 / 8, bulk = 0 }
@@ -279,7 +282,7 @@ local function replace(name, old, r)
     unindex(name, old.token)
   end
   r.wanted, r.next, r.holder, r.nominee = '0', 0, r.holder or request.holder, ''
-  return 'Y' .. save(name, r)
+  return save(name, r)
 end
 
 local function set_token(name, r, token)
@@ -407,7 +410,7 @@ local function paced_expiry(before, period, age)
   return max(now + tenth, min(start + period - tenth, now + period))
 end
 
-function ops.acquire(name, kind, length, owner, attempt, priority, ticket, waits, age)
+function ops.acquire(name, kind, length, owner, priority, ticket, waits, age)
   length, ticket = tonumber(length), tonumber(ticket)
   local r = load(name)
   if r and r.state == 'p' and r.length ~= length then
@@ -443,49 +446,105 @@ function ops.acquire(name, kind, length, owner, attempt, priority, ticket, waits
   end
   group.counter = max(group.counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
   local expires = kind == 'p' and paced_expiry(r, length, tonumber(age)) or now + length
-  return replace(name, r, {
-    state = kind, token = group.counter, expires = expires, length = length, owner = owner, attempt = attempt,
+  return 'Y' .. replace(name, r, {
+    state = kind, token = group.counter, expires = expires, length = length, owner = owner, attempt = owner,
   })
 end
 
-function ops.keep(name, kind, length, owner, attempt, priority, token, mode, remaining)
-  length, token = tonumber(length), tonumber(token)
-  local expires = now + min(tonumber(remaining), length)
-  local r = load(name)
-  if mode == 'c' and not may_grant(priority) then
-    return 'U'
-  end
+local function is_held_by(r, kind, owner)
+  return r and r.state == kind and r.owner == owner
+end
+
+-- The followers that asked between two of the leader's renewals are a measure of the crowd.
+local function count_crowd(name)
   if name == LEADER then
     group.askers, group.crowd = 0, max(group.askers, floor(group.crowd / 2))
   end
-  if r and r.owner == owner and r.state == kind then
+end
+
+-- Stores the agreed token in a grant that nobody has been told of.
+function ops.confirm(name, kind, length, owner, priority, token)
+  local r = load(name)
+  if not may_grant(priority) then
+    return 'U'
+  end
+  if not is_held_by(r, kind, owner) then
+    return is_live(r) and 'T' .. r.text or 'G'
+  end
+  count_crowd(name)
+  set_token(name, r, tonumber(token))
+  r.expires = kind == 'r' and now + tonumber(length) or r.expires
+  return 'Y' .. save(name, r)
+end
+
+-- Also writes the lease back during a hold-back. One that joins takes a free place on a quorum's server.
+function ops.renew(name, kind, length, owner, priority, token, joins)
+  length, token = tonumber(length), tonumber(token)
+  local r = load(name)
+  count_crowd(name)
+  if is_held_by(r, kind, owner) then
     set_token(name, r, token)
-    -- A lock that was extended has several agents to write it back, and the latest end stands.
-    if attempt ~= owner and sub(name, 1, 2) == 'l:' then
-      r.attempt = attempt
-    end
-    local sole_keeper = attempt == owner and r.attempt == owner
-    if kind == 'r' or (mode ~= 'c' and (sole_keeper or expires > r.expires)) then
-      r.expires, r.length = expires, length
-    end
+    r.expires, r.length = now + length, length
     return 'Y' .. save(name, r)
   end
-  local restores = mode ~= 'c' and group.held_back and (not r or r.token < token)
+  local was_lost = group.held_back and (not r or r.token < token)
   local is_free = not r or r.state == 'v' or has_expired(r.state, r.expires, r.length)
-  if restores or (mode == 'j' and may_grant() and is_free) then
-    return replace(name, r, {
-      state = kind, token = token, expires = expires, length = length, owner = owner, attempt = attempt,
+  if was_lost or (joins == '1' and may_grant(priority) and is_free) then
+    return 'Y' .. replace(name, r, {
+      state = kind, token = token, expires = now + length, length = length, owner = owner, attempt = owner,
     })
   end
   if is_live(r) then
     return 'T' .. r.text
   end
-  return mode == 'j' and 'U' or 'G'
+  return joins == '1' and 'U' or 'G'
 end
 
-function ops.release(name, attempt, ticket, quiet)
+-- The server has the lease already. Only an agent that alone has set its end may bring that forward.
+local function merge(name, r, restored, source)
+  local is_sole_keeper = source ~= 'copy' and r.attempt == restored.attempt and r.attempt ~= SHARED
+  if is_sole_keeper or restored.expires > r.expires then
+    r.expires, r.length = restored.expires, restored.length
+  end
+  if r.attempt ~= restored.attempt then
+    r.attempt = SHARED
+  end
+  if source ~= 'copy' then
+    set_token(name, r, restored.token)
+  end
+  save(name, r)
+end
+
+local function is_claim(name)
+  return match(name, '^[ct]:')
+end
+
+-- Writes a fixed lease back. wire::Source says whose word it is.
+function ops.restore(name, kind, token, length, owner, attempt, holder, left, source)
+  local restored = {
+    state = kind, token = tonumber(token), expires = now + min(tonumber(left), tonumber(length)),
+    length = tonumber(length), owner = owner, attempt = attempt, holder = holder ~= '' and holder or nil,
+  }
   local r = load(name)
-  if r and r.attempt == attempt then
+  if is_held_by(r, kind, owner) then
+    merge(name, r, restored, source)
+    return 'D'
+  end
+  if r and r.token >= restored.token then
+    -- That grant may have come before the loss was noticed. If so, it is about to be given back.
+    return group.held_back and is_live(r) and 'U' or 'G'
+  end
+  -- After the hold-back, others may have had a lock and released it. A claim counts however late it is.
+  if group.held_back or is_claim(name) or (source == 'joining' and is_on_time()) then
+    replace(name, r, restored)
+    return 'D'
+  end
+  return source == 'joining' and 'U' or 'G'
+end
+
+function ops.release(name, owner, ticket, quiet)
+  local r = load(name)
+  if r and r.attempt == owner then
     free(name, r, quiet == '0' and (r.wanted == '1' or name == LEADER))
   elseif r and r.next > 0 and r.next == tonumber(ticket) then
     if r.state == 'v' then
@@ -503,11 +562,13 @@ local function may_come_back(r, token)
   return group.held_back and not (r and r.token > token)
 end
 
-function ops.extend(name, token, length, attempt, ours)
+-- Only the sole keeper's next request may shorten a lock: `previous` is the attempt that it last stored.
+-- Any other may be a late copy, or may leave another agent counting on the later end.
+function ops.extend(name, token, length, attempt, ours, previous)
   token = tonumber(token)
   local r = load(name)
-  if group.held_back and ours == '0' then
-    return 'U' -- the record may be from an old snapshot
+  if not is_on_time() or (group.held_back and ours == '0') then
+    return 'U' -- in a hold-back, the record may be from an old snapshot
   end
   if not is_live(r) or r.token ~= token or r.state == 'x' then
     return may_come_back(r, token) and 'U' or 'G'
@@ -515,29 +576,35 @@ function ops.extend(name, token, length, attempt, ours)
   if r.state == 'r' then
     return 'T' .. r.text
   end
-  r.attempt, r.length = attempt, length == '0' and r.length or tonumber(length)
-  r.expires = now + r.length
+  length = length == '0' and r.length or tonumber(length)
+  local is_next = r.attempt == previous and previous ~= SHARED
+  if is_next or now + length > r.expires then
+    r.expires, r.length = now + length, length
+  end
+  r.attempt = (is_next or r.attempt == attempt) and attempt or SHARED
   return 'Y' .. save(name, r)
 end
 
-function ops.revoke(name, token, ours)
+-- `owner` is empty unless this agent holds the lease.
+function ops.revoke(name, token, owner)
+  local is_ours = owner ~= ''
   if match(name, '^c:[^\t]*$') then
     name = indexed_name('#' .. name .. '\t' .. token) or ''
   end
   token = tonumber(token)
   local r = load(name)
-  if not is_live(r) or r.token ~= token then
+  if not is_live(r) or (r.token ~= token and r.owner ~= owner) then
     if may_come_back(r, token) then
-      return ours == '1' and 'D' or 'U'
+      return is_ours and 'D' or 'U'
     end
     return 'G'
   end
-  if (r.state == 'r' or r.state == 'x') and ours == '0' then
+  if (r.state == 'r' or r.state == 'x') and not is_ours then
     -- Its holder may say yes until its deadline.
     r.state = 'x'
     save(name, r)
   else
-    free(name, r, r.wanted == '1' or ours == '0')
+    free(name, r, r.wanted == '1' or not is_ours)
   end
   return 'D'
 end
@@ -585,7 +652,10 @@ end
 ---- The call
 
 local HEADER = 19
-local ARITY = { acquire = 9, keep = 9, release = 4, extend = 5, revoke = 3, peek = 1, nominate = 2, note = 3 }
+local ARITY = {
+  acquire = 8, confirm = 6, renew = 7, restore = 9, release = 4, extend = 6, revoke = 3, peek = 1, nominate = 2,
+  note = 3,
+}
 
 -- wire::Request, wire::Memory and script::Context say what each means.
 local function read_request()

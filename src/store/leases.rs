@@ -69,15 +69,8 @@ impl Shared {
                     continue;
                 }
             };
-            // An extension goes on under its question's id, which has had its answer.
             if let Some(watcher) = self.watchers.borrow().get(&id) {
-                watcher.send_if_modified(|current| {
-                    let open = !matches!(current, Standing::Answered(_));
-                    if open {
-                        *current = standing;
-                    }
-                    open
-                });
+                watcher.send_replace(standing);
             }
         }
     }
@@ -125,7 +118,6 @@ impl Leases {
         let mut asked = self.watch(self.change(|keeper| keeper.put(question)));
         loop {
             if let Standing::Answered(answer) = asked.changed().await {
-                asked.leave();
                 return answer;
             }
         }

@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 use redis::{Cmd, Value};
 
 use super::Error;
-use crate::lease::wire::{
-    HoldBack, KeepMode, Kind, Notice, Op, Outcome, Priority, Record, Reply, Request, Stake, State,
-};
+use crate::lease::wire::{HoldBack, Kind, Notice, Op, Outcome, Priority, Record, Reply, Request, Source, Stake, State};
 
 /// As in the script.
 pub(super) const SQUADS: u8 = 16;
+const SHARED: u64 = 0;
+
 pub const SOURCE: &str = include_str!("lease.lua");
 static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
 
@@ -54,41 +54,56 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
 }
 
 fn push_op(command: &mut Cmd, op: &Op) {
-    fn staked<'a>(command: &'a mut Cmd, op: &str, stake: &Stake) -> &'a mut Cmd {
-        let kind = match stake.kind {
-            Kind::Renewed => "r",
-            Kind::Fixed => "f",
-            Kind::Paced => "p",
-        };
-        let priority = match stake.priority {
-            Priority::First => "first",
-            Priority::High => "high",
-            Priority::Normal => "normal",
-            Priority::Bulk => "bulk",
-        };
-        command.arg(op).arg(&*stake.name).arg(kind).arg(stake.length).arg(stake.owner).arg(stake.attempt).arg(priority)
-    }
     match op {
         Op::Acquire { stake, waits, ticket, age } => staked(command, "acquire", stake).arg(ticket).arg(waits).arg(age),
-        Op::Keep { stake, token, remaining, mode } => {
-            let mode = match mode {
-                KeepMode::Confirm => "c",
-                KeepMode::Hold => "h",
-                KeepMode::Join => "j",
+        Op::Confirm { stake, token } => staked(command, "confirm", stake).arg(token),
+        Op::Renew { stake, token, joins } => staked(command, "renew", stake).arg(token).arg(joins),
+        Op::Restore(lease) => {
+            let source = match lease.source {
+                Source::Own => "own",
+                Source::Joining => "joining",
+                Source::Copy => "copy",
             };
-            staked(command, "keep", stake).arg(token).arg(mode).arg(remaining)
+            command.arg("restore").arg(&*lease.name).arg(letter(lease.kind)).arg(lease.token).arg(lease.length);
+            command.arg(lease.owner).arg(lease.attempt.unwrap_or(SHARED));
+            command.arg(lease.holder.as_deref().unwrap_or_default()).arg(lease.left).arg(source)
         }
-        Op::Release { name, attempt, ticket, quiet } => {
-            command.arg("release").arg(&**name).arg(attempt).arg(ticket).arg(quiet)
+        Op::Release { name, owner, ticket, quiet } => {
+            command.arg("release").arg(&**name).arg(owner).arg(ticket).arg(quiet)
         }
-        Op::Extend { name, token, length, attempt, ours } => {
-            command.arg("extend").arg(&**name).arg(token).arg(length).arg(attempt).arg(ours)
+        Op::Extend { name, token, length, attempt, own } => {
+            command.arg("extend").arg(&**name).arg(token).arg(length).arg(attempt);
+            command.arg(own.is_some()).arg(own.and_then(|own| own.attempt).unwrap_or(SHARED))
         }
-        Op::Revoke { name, token, ours } => command.arg("revoke").arg(&**name).arg(token).arg(ours),
+        Op::Revoke { name, token, own } => {
+            command.arg("revoke").arg(&**name).arg(token);
+            match own {
+                Some(own) => command.arg(own.owner),
+                None => command.arg(""),
+            }
+        }
         Op::Peek { name } => command.arg("peek").arg(&**name),
         Op::Nominate { name, nominee } => command.arg("nominate").arg(&**name).arg(&**nominee),
         Op::Note { name, version, text } => command.arg("note").arg(&**name).arg(format!("{version:020}")).arg(&**text),
     };
+}
+
+fn staked<'a>(command: &'a mut Cmd, op: &str, stake: &Stake) -> &'a mut Cmd {
+    let priority = match stake.priority {
+        Priority::First => "first",
+        Priority::High => "high",
+        Priority::Normal => "normal",
+        Priority::Bulk => "bulk",
+    };
+    command.arg(op).arg(&*stake.name).arg(letter(stake.kind)).arg(stake.length).arg(stake.owner).arg(priority)
+}
+
+fn letter(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Renewed => "r",
+        Kind::Fixed => "f",
+        Kind::Paced => "p",
+    }
 }
 
 /// `None` if the script did nothing, because its mark differs from a history that was not fresh.
@@ -175,13 +190,15 @@ fn record(text: &str) -> Option<Record> {
         _ => return None,
     };
     let mut number = |skipped| fields.nth(skipped)?.parse().ok();
-    let (token, expires_at, length, owner, next) = (number(0)?, number(0)?, number(0)?, number(0)?, number(2)?);
+    let (token, expires_at, length, owner) = (number(0)?, number(0)?, number(0)?, number(0)?);
+    let (attempt, next) = (Some(number(0)?).filter(|attempt| *attempt != SHARED), number(1)?);
     Some(Record {
         state,
         token,
         expires_at,
         length,
         owner,
+        attempt,
         next,
         holder: fields.next()?.into(),
         nominee: fields.next()?.into(),

@@ -169,7 +169,7 @@ fn a_frozen_leader_says_no_with_its_first_answer() {
 fn one_lost_reply_keeps_the_term() {
     let redis = Redis::start();
     let group = Group::behind_relays(&redis, 2);
-    group.relays[0].lose_reply_to("keep");
+    group.relays[0].lose_reply_to("renew");
     group.relays[0].await_loss();
     group.is_undisturbed();
     assert!(group[0].metric("tenure_renewal_failures_total") >= 1.0);

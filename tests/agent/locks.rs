@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::support::agent::Agent;
 use crate::support::group::Group;
 use crate::support::redis::Redis;
+use crate::support::relay::Relay;
 use crate::support::{Signal, together, until};
 
 /// Returns once the agent has read everything sent to it before.
@@ -46,6 +47,63 @@ fn a_stale_release_or_renewal_changes_nothing() {
         assert_eq!(agent.ask(&format!("PUT /locks/db?token={stale}&ttl=1s")).status, 409);
     }
     assert_eq!(group[0].ask("GET /locks/db").json["token"], current);
+}
+
+fn left(agent: &Agent, lock: &str) -> u64 {
+    agent.ask(&format!("GET /locks/{lock}")).json["expires_in_ms"].as_u64().unwrap_or(0)
+}
+
+#[test]
+fn a_lock_is_shortened_only_through_the_one_agent_that_keeps_it() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    let token = group[0].ask("POST /locks/db?ttl=1h").token();
+    let extend = |agent: usize, ttl| {
+        group[agent].ask(&format!("PUT /locks/db?token={token}&ttl={ttl}")).json["expires_in_ms"].as_u64().unwrap()
+    };
+    assert!(extend(0, "30m") <= 1_800_000 && extend(0, "10m") <= 600_000 && left(&group[1], "db") <= 600_000);
+    assert!(extend(1, "1m") > 400_000 && extend(0, "1m") > 400_000 && left(&group[1], "db") > 400_000);
+}
+
+#[test]
+fn an_extension_that_arrives_late_does_not_shorten_the_lock() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    // The first copy is either given up on and repeated, or overtaken through another agent at once.
+    for (lock, other) in [("repeated", 0), ("overtaken", 1)] {
+        let token = group[0].ask(&format!("POST /locks/{lock}?ttl=1m")).token();
+        group.relays[0].delay_request("extend");
+        let mut first = group[0].begin(&format!("PUT /locks/{lock}?token={token}&ttl=30s"));
+        group.relays[0].await_delay();
+        if other == 0 {
+            first.receive().unwrap().token();
+        }
+        group[other].ask(&format!("PUT /locks/{lock}?token={token}&ttl=1h")).token();
+        group.relays[0].deliver_delayed();
+        drop(first);
+        group[0].keeps(group.token);
+        assert!(left(&group[1], lock) > 3_000_000, "{lock}");
+    }
+}
+
+#[test]
+fn a_caller_that_hangs_up_on_its_extension_keeps_the_lock() {
+    let redis = Redis::start();
+    let relay = Relay::to(&redis.port);
+    let agent = Agent::with("a", &["--redis", &relay.url(), "--lease", "5s"]);
+    let token = agent.ask("POST /locks/db?ttl=1h").token();
+    for _ in 0..40 {
+        relay.delay_request("extend");
+        let caller = agent.begin(&format!("PUT /locks/db?token={token}"));
+        relay.await_delay();
+        // The agent wakes to find both the reply and the hang-up.
+        agent.process.signal(Signal::STOP);
+        relay.deliver_delayed();
+        redis.run("PING");
+        drop(caller);
+        agent.process.signal(Signal::CONT);
+        assert_eq!(agent.ask("GET /locks/db").json["token"], token);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use fastrand::Rng;
 use tenure::lease::wire::{
-    CAPACITY, KeepMode, Kind, Memory, Name, Notice, Op, Outcome, Priority, Reply, Request, Stake,
+    CAPACITY, Kind, Memory, Name, Notice, Op, Outcome, Ownership, Priority, Reply, Request, Restoration, Source, Stake,
 };
 use tenure::store::script::{self, Context};
 
@@ -26,25 +26,23 @@ fn op(rng: &mut Rng, tokens: &[u64]) -> Op {
         Name::from(NAMES[place]),
         [Kind::Renewed, pick(rng, &[Kind::Renewed, Kind::Fixed]), Kind::Fixed, Kind::Paced][place],
     );
-    let (length, attempt, ticket) = (pick(rng, &[SECOND, 3 * SECOND]), rng.u64(1..4), rng.u64(..4));
+    let (length, owner, ticket) = (pick(rng, &[SECOND, 3 * SECOND]), rng.u64(1..4), rng.u64(..4));
     let priority = [Priority::First, Priority::Normal, Priority::Bulk, Priority::High][place];
-    let stake = Stake { name: name.clone(), kind, length, owner: rng.u64(1..4), attempt, priority };
+    let stake = Stake { name: name.clone(), kind, length, owner, priority };
     let token = pick(rng, &tokens[tokens.len().saturating_sub(4)..]);
+    let (attempt, left) = (rng.bool().then(|| rng.u64(1..4)), rng.u64(..4 * SECOND));
+    let own = rng.bool().then_some(Ownership { owner, attempt });
     match rng.u8(..14) {
-        0..=3 => Op::Acquire { stake, waits: rng.bool(), ticket, age: rng.u64(..4 * SECOND) },
-        4..=6 => {
-            // The model has no index, so two claims of one job never share a token here.
-            let token = if place == 3 { 1 } else { token + (1 << 30) * u64::from(place == 2) };
-            Op::Keep {
-                stake,
-                token,
-                remaining: rng.u64(..4 * SECOND),
-                mode: pick(rng, &[KeepMode::Confirm, KeepMode::Hold, KeepMode::Join]),
-            }
+        0..=3 => Op::Acquire { stake, waits: rng.bool(), ticket, age: left },
+        4 => Op::Confirm { stake, token },
+        5 | 6 if kind == Kind::Renewed => Op::Renew { stake, token, joins: rng.bool() },
+        5 | 6 => {
+            let (holder, source) = (None, pick(rng, &[Source::Own, Source::Joining, Source::Copy]));
+            Op::Restore(Box::new(Restoration { name, kind, token, length, owner, attempt, holder, left, source }))
         }
-        7 | 8 => Op::Release { name, attempt, ticket, quiet: rng.bool() },
-        9 => Op::Extend { name: NAMES[1].into(), token, length: pick(rng, &[0, length]), attempt, ours: rng.bool() },
-        10 => Op::Revoke { name: if place > 1 { "c:job".into() } else { name }, token, ours: rng.bool() },
+        7 | 8 => Op::Release { name, owner, ticket, quiet: rng.bool() },
+        9 => Op::Extend { name: NAMES[1].into(), token, length: pick(rng, &[0, length]), attempt: rng.u64(1..4), own },
+        10 => Op::Revoke { name: if place > 1 { "c:job".into() } else { name }, token, own },
         11 => Op::Peek { name },
         12 => Op::Nominate { name, nominee: pick(rng, &["", "pod-1"]).into() },
         _ => Op::Note { name, version: (1 << 55) + rng.u64(..6), text: pick(rng, &["", "one", "two"]).into() },
@@ -137,5 +135,5 @@ fn the_store_answers_as_a_real_server_does() {
             last = Some(expected.0);
         }
     }
-    assert_eq!(kinds.len(), 21, "every op must have met each of its outcomes");
+    assert_eq!(kinds.len(), 28, "every op must have met each of its outcomes");
 }

@@ -13,6 +13,9 @@ struct State {
     stalled: [bool; 2],
     /// The reply to the next request that holds this text is lost, and its connection goes silent.
     losing: Option<&'static str>,
+    /// The next request that holds this text waits, with all that follows on its connection.
+    delaying: Option<&'static str>,
+    delays_end: bool,
     closed: bool,
 }
 
@@ -80,6 +83,18 @@ impl Relay {
         self.change(|state| state.losing = Some(text));
     }
 
+    pub fn delay_request(&self, text: &'static str) {
+        self.change(|state| (state.delaying, state.delays_end) = (Some(text), false));
+    }
+
+    pub fn await_delay(&self) {
+        until("the request to be delayed", || self.shared.state.lock().unwrap().delaying.is_none());
+    }
+
+    pub fn deliver_delayed(&self) {
+        self.change(|state| state.delays_end = true);
+    }
+
     pub fn await_loss(&self) {
         until("the reply to be lost", || self.shared.state.lock().unwrap().losing.is_none());
     }
@@ -102,6 +117,9 @@ fn pump(ends: &[TcpStream; 2], direction: usize, silent: &Mutex<bool>, shared: &
         let mut state = shared.changed.wait_while(state, |state| state.stalled[direction] && !state.closed).unwrap();
         let asks = |text: &mut &str| direction == 0 && String::from_utf8_lossy(&buffer[..count]).contains(*text);
         *silent.lock().unwrap() |= state.losing.take_if(asks).is_some();
+        if state.delaying.take_if(asks).is_some() {
+            state = shared.changed.wait_while(state, |state| !state.delays_end && !state.closed).unwrap();
+        }
         let closed = state.closed;
         drop(state);
         let lost = direction == 1 && *silent.lock().unwrap();

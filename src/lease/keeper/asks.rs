@@ -5,7 +5,7 @@ use crate::lease::Id;
 use crate::lease::link::Queue;
 use crate::lease::tenancy::{Ask, Grant, Loss, Phase, Seat, Tenancy, Verdict, Vote};
 use crate::lease::time::{Moment, Timing};
-use crate::lease::wire::{LOCK_PREFIX, Op, Priority, State};
+use crate::lease::wire::{Op, Priority, State};
 
 /// The pause after the first undecided try, about one round trip.
 const FIRST_PAUSE: u64 = 1_000;
@@ -32,6 +32,7 @@ impl Keeper {
     /// Ends an ask or a question, and gives back whatever it got. Nobody may be told yes after this.
     pub fn end(&mut self, id: Id) {
         self.end_query(id);
+        self.give_back_own(id);
         self.give_back(id, true);
         self.remove(id);
     }
@@ -39,9 +40,9 @@ impl Keeper {
     /// Starts a new attempt, with a new owner, so that no late message about the last can touch it.
     pub(super) fn try_now(&mut self, id: Id) {
         self.give_back(id, false);
-        let attempt = self.random_id();
+        let owner = self.random_id();
         let Some(tenancy) = self.tenancies.get_mut(&id) else { return };
-        (tenancy.stake.owner, tenancy.stake.attempt) = (attempt, attempt);
+        tenancy.stake.owner = owner;
         (tenancy.phase, tenancy.stirred) = (Phase::Asking { token: None }, false);
         set_timer(&mut self.timers, &mut tenancy.timer, id, None);
         self.lively.insert(id);
@@ -67,8 +68,8 @@ impl Keeper {
         for (seat, link) in tenancy.seats.iter_mut().zip(&mut self.links) {
             let Seat { touched, .. } = std::mem::take(seat);
             if touched || ticket != 0 {
-                let (name, attempt) = (tenancy.stake.name.clone(), tenancy.stake.attempt);
-                link.give_back(Op::Release { name, attempt, ticket, quiet });
+                let (name, owner) = (tenancy.stake.name.clone(), tenancy.stake.owner);
+                link.give_back(Op::Release { name, owner, ticket, quiet });
             }
         }
     }
@@ -80,8 +81,7 @@ impl Keeper {
         self.lively.remove(&id);
         self.candidacy.take_if(|candidacy| *candidacy == id);
         if let Some(grant) = tenancy.grant() {
-            self.by_token.remove(&(grant.token, id));
-            self.locks.remove(&(tenancy.held_since, id));
+            self.unlist(id, grant.token, tenancy.held_since);
         }
         for link in &mut self.links {
             link.dequeue(id);
@@ -117,11 +117,10 @@ impl Keeper {
         match tenancy.phase {
             Phase::Resting => self.try_now(id),
             Phase::Asking { .. } => self.try_later(now, id),
-            Phase::Held(_) if tenancy.is_renewed() => {
+            Phase::Held(_) => {
                 self.events.push_back(Event::Lost(id, Loss::Expired));
                 self.end(id);
             }
-            Phase::Held(_) => self.lose(id, Loss::Expired),
         }
     }
 
@@ -135,6 +134,7 @@ impl Keeper {
     pub(super) fn lose(&mut self, id: Id, loss: Loss) {
         self.events.push_back(Event::Lost(id, loss));
         self.remove(id);
+        self.forget_own(id);
     }
 
     /// Acts on the votes for `id` after `server` has cast one.
@@ -196,27 +196,23 @@ impl Keeper {
         }
     }
 
-    pub(super) fn hold(&mut self, id: Id, grant: Grant, since: Moment) {
+    fn hold(&mut self, id: Id, grant: Grant, now: Moment) {
+        self.events.push_back(Event::Held(id, grant));
+        if !self.tenancies[&id].is_renewed() {
+            let tenancy = self.remove(id).expect("it has just won");
+            return self.keep_granted(id, tenancy, grant, now);
+        }
         self.leave_line(id);
-        let Some(tenancy) = self.tenancies.get_mut(&id) else { return };
-        tenancy.phase = Phase::Held(grant);
-        tenancy.ends = tenancy.stored().map(|stored| stored.ends).max().unwrap_or(grant.deadline);
-        let timer = if tenancy.is_renewed() { grant.deadline } else { tenancy.ends };
-        set_timer(&mut self.timers, &mut tenancy.timer, id, Some(timer));
-        if !tenancy.is_renewed() {
-            self.lively.remove(&id);
-        }
-        self.by_token.insert((grant.token, id));
-        tenancy.held_since = since;
-        if tenancy.stake.name.starts_with(LOCK_PREFIX) {
-            self.locks.insert((since, id));
-        }
+        let tenancy = self.tenancies.get_mut(&id).expect("it has just won");
+        (tenancy.phase, tenancy.held_since) = (Phase::Held(grant), now);
+        set_timer(&mut self.timers, &mut tenancy.timer, id, Some(grant.deadline));
         for (seat, link) in tenancy.seats.iter().zip(&mut self.links) {
             if !matches!(seat.vote, Vote::Stored(stored) if stored.token == grant.token) {
                 link.enqueue(Queue::Renewals, id);
             }
         }
-        self.events.push_back(Event::Held(id, grant));
+        let name = tenancy.stake.name.clone();
+        self.list(id, &name, grant.token, now);
     }
 
     fn tally_held(&mut self, id: Id, grant: Grant, server: usize) {
@@ -232,7 +228,7 @@ impl Keeper {
             return self.lose(id, Loss::Taken);
         }
         let later = tenancy.deadline(grant.token, majority).filter(|deadline| *deadline > grant.deadline);
-        if let Some(deadline) = later.filter(|_| tenancy.is_renewed()) {
+        if let Some(deadline) = later {
             let grant = Grant { deadline, ..grant };
             tenancy.phase = Phase::Held(grant);
             set_timer(&mut self.timers, &mut tenancy.timer, id, Some(deadline));

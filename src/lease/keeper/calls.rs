@@ -65,6 +65,7 @@ impl Keeper {
         for id in self.queries.keys() {
             link.enqueue(Queue::Asks, *id);
         }
+        link.retry_deferred();
         // One server's beat is enough to pace the waiters.
         let paces = self.links.iter().position(|link| link.connected) == Some(server);
         for id in self.lively.clone() {
@@ -91,7 +92,7 @@ impl Keeper {
             return None;
         }
         let acquires = batch.ops.iter().filter(|op| matches!(op, Op::Acquire { stake, .. } if &*stake.name != LEADER));
-        let releases = batch.ops.iter().filter(|op| matches!(op, Op::Revoke { ours: true, .. }));
+        let releases = batch.ops.iter().filter(|op| matches!(op, Op::Revoke { own: Some(_), .. }));
         let growth = acquires.count().saturating_sub(releases.count()) as u64;
         link.call = Some(Call { sent: now, ops: batch.sent });
         Some(Request {
@@ -136,7 +137,10 @@ impl Keeper {
 
     fn add(&mut self, batch: &mut Batch, server: usize, id: Id, now: Moment) {
         if let Some(query) = self.queries.get(&id) {
-            return batch.push(query.op(), Sent::Query(id));
+            return batch.push(query.op(now), Sent::Query(id));
+        }
+        if let Some(op) = self.own.get(id).and_then(|own| own.write_back(server, now)) {
+            return batch.push(op, Sent::WriteBack(id));
         }
         let Some(tenancy) = self.tenancies.get_mut(&id) else { return };
         let Some(op) = tenancy.op(server, now) else { return };
@@ -145,7 +149,7 @@ impl Keeper {
             batch.push(note, Sent::Note { name: name.clone(), with_text: false });
         }
         tenancy.seats[server].touched = true;
-        batch.push(op, Sent::Tenancy { id, attempt: tenancy.stake.attempt });
+        batch.push(op, Sent::Tenancy { id, owner: tenancy.stake.owner });
     }
 
     /// The call failed or timed out, or the connection closed while idle.
@@ -169,10 +173,11 @@ impl Keeper {
                     query.repeated = true;
                     link.enqueue(Queue::Asks, id);
                 }
+                Sent::WriteBack(id) => link.enqueue(Queue::WriteBacks, id),
                 Sent::Tenancy { id, .. } => {
                     let Some(tenancy) = self.tenancies.get_mut(&id) else { continue };
                     tenancy.seats[server].doubted = true;
-                    link.enqueue(if tenancy.grant().is_some() { Queue::WriteBacks } else { Queue::Asks }, id);
+                    link.enqueue(if tenancy.grant().is_some() { Queue::Renewals } else { Queue::Asks }, id);
                 }
             }
         }
@@ -204,6 +209,7 @@ impl Keeper {
             self.digest(server, exchange, sent, outcome);
         }
         if was_held_back && reply.hold_back.is_none() {
+            self.links[server].retry_deferred();
             for id in self.lively.clone() {
                 self.stir(id);
             }
@@ -217,7 +223,7 @@ impl Keeper {
     /// came after it.
     fn start_epoch(&mut self, server: usize) {
         let link = &mut self.links[server];
-        link.queues[Queue::WriteBacks as usize].extend(self.by_token.iter().map(|(_, id)| *id));
+        link.queues[Queue::WriteBacks as usize].extend(self.own.ids());
         for name in self.notes.names() {
             link.sync_note(name, true);
         }
@@ -226,8 +232,9 @@ impl Keeper {
             link.enqueue(Queue::Asks, *id);
         }
         for id in self.lively.clone() {
-            if self.tenancies[&id].grant().is_none() {
-                self.try_now(id);
+            match self.tenancies[&id].grant() {
+                Some(_) => self.links[server].enqueue(Queue::Renewals, id),
+                None => self.try_now(id),
             }
         }
     }
@@ -252,9 +259,10 @@ impl Keeper {
                 }
                 self.tally_query(now, id);
             }
-            Sent::Tenancy { id, attempt } => {
+            Sent::WriteBack(id) => self.on_written_back(server, id, &outcome),
+            Sent::Tenancy { id, owner } => {
                 let current = self.tenancies.get_mut(&id);
-                let Some(tenancy) = current.filter(|t| t.stake.attempt == attempt && t.phase != Phase::Resting) else {
+                let Some(tenancy) = current.filter(|t| t.stake.owner == owner && t.phase != Phase::Resting) else {
                     return;
                 };
                 let held = tenancy.grant().is_some();
@@ -302,7 +310,7 @@ impl Keeper {
             Notice::Freed { name, token, owner } => {
                 link.look |= &*name == LEADER;
                 // In a quorum, a rival's losing try can have had the same token.
-                let ours = |id: &Id| self.tenancies[id].stake.owner == owner && !self.tenancies[id].is_renewed();
+                let ours = |id: &Id| self.own.get(*id).is_some_and(|own| own.lease.owner == owner);
                 if let Some(id) = self.holding(&name, token).filter(ours) {
                     self.lose(id, Loss::Released);
                 }

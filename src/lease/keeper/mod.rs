@@ -2,16 +2,18 @@
 
 mod asks;
 mod calls;
+mod own;
 mod questions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
+use super::fixed::OwnLeases;
 use super::link::{Link, Sighting};
 use super::notes::{Note, Notes};
 use super::query::{Answer, Query};
 use super::tenancy::{Grant, Loss, Tenancy};
 use super::time::{Moment, Timing};
-use super::wire::{HoldBack, LEADER, Name, Record};
+use super::wire::{HoldBack, LEADER, LOCK_PREFIX, Name, Record};
 use super::{Id, agreed, reached_by};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,10 +48,12 @@ pub struct Keeper {
     last_id: Id,
     highest_token: u64,
     tenancies: BTreeMap<Id, Tenancy>,
-    /// Tenancies that each beat renews or tries again. Granted fixed ones need neither.
+    own: OwnLeases,
+    /// Tenancies that each beat renews or tries again.
     lively: BTreeSet<Id>,
     /// Local waiters by name. Only the first of each line asks Redis.
     lines: HashMap<Name, VecDeque<Id>>,
+    /// All that is held, renewed or fixed.
     by_token: BTreeSet<(u64, Id)>,
     /// Held locks by age, so that listing them costs nothing per claim.
     locks: BTreeSet<(Moment, Id)>,
@@ -71,6 +75,7 @@ impl Keeper {
             last_id: 0,
             highest_token: 0,
             tenancies: BTreeMap::new(),
+            own: OwnLeases::default(),
             lively: BTreeSet::new(),
             lines: HashMap::new(),
             by_token: BTreeSet::new(),
@@ -98,13 +103,14 @@ impl Keeper {
                 self.tenancy_timer(now, id);
             }
         }
+        self.expire_own(now);
         self.take_turns(now);
     }
 
     pub fn next_wake(&self, now: Moment) -> Moment {
         let active = self.is_active();
         let links = self.links.iter().map(|link| link.next_wake(active, self.timing));
-        let timer = self.timers.first().map(|(at, _)| *at);
+        let timer = self.timers.first().copied().into_iter().chain(self.own.first_to_end()).map(|(at, _)| at);
         let sightings = self.links.iter().filter_map(|link| link.sighting.as_ref());
         let fading = sightings.map(|sighting| self.forgotten_at(sighting)).filter(|at| *at > now);
         links.chain(timer).chain(fading).min().unwrap_or(Moment::NEVER)
@@ -142,8 +148,8 @@ impl Keeper {
     /// The locks that this agent holds, oldest first, and since when.
     pub fn held_locks(&self) -> impl ExactSizeIterator<Item = (&Name, Grant, Moment)> {
         self.locks.iter().map(|(since, id)| {
-            let tenancy = &self.tenancies[id];
-            (&tenancy.stake.name, tenancy.grant().expect("only held locks are listed"), *since)
+            let (name, grant) = self.held(*id);
+            (name, grant, *since)
         })
     }
 
@@ -180,7 +186,43 @@ impl Keeper {
         let busy = |tenancy: &Tenancy| {
             &*tenancy.stake.name != LEADER || tenancy.stored().count() >= self.majority() || tenancy.grant().is_some()
         };
-        !self.queries.is_empty() || self.tenancies.values().any(busy)
+        !self.queries.is_empty() || !self.own.is_empty() || self.tenancies.values().any(busy)
+    }
+
+    /// `id` must be listed.
+    fn held(&self, id: Id) -> (&Name, Grant) {
+        match self.own.get(id) {
+            Some(own) => (&own.name, own.grant()),
+            None => {
+                let tenancy = &self.tenancies[&id];
+                (&tenancy.stake.name, tenancy.grant().expect("only what is held is listed"))
+            }
+        }
+    }
+
+    /// The one lease that this agent holds with `token`, by its name or, for a claim, by its job.
+    fn holding(&self, name: &str, token: u64) -> Option<Id> {
+        let ids = self.by_token.range((token, 0)..=(token, Id::MAX)).map(|(_, id)| *id);
+        let mut named = ids.filter(|id| {
+            let rest = self.held(*id).0.strip_prefix(name);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('\t'))
+        });
+        named.next().filter(|_| named.next().is_none())
+    }
+
+    fn list(&mut self, id: Id, name: &str, token: u64, since: Moment) {
+        self.by_token.insert((token, id));
+        if name.starts_with(LOCK_PREFIX) {
+            self.locks.insert((since, id));
+        }
+    }
+
+    fn unlist(&mut self, id: Id, token: u64, since: Moment) {
+        self.by_token.remove(&(token, id));
+        self.locks.remove(&(since, id));
+        for link in &mut self.links {
+            link.dequeue(id);
+        }
     }
 
     fn next_id(&mut self) -> Id {

@@ -85,7 +85,7 @@ pub async fn run(settings: Settings, options: store::Options, file: Option<File>
         election.campaign(move |transition| _ = report.try_send(transition)).await;
         fitness.wait_for(|condition| !condition.outlives_signal()).await;
         work.ended().await;
-        leases.flush().await;
+        leases.leave().await;
         if let Some(events) = events {
             let _ = timeout(LAST_EVENT, events).await;
         }

@@ -105,6 +105,7 @@ mod tests {
             longest: timing.lease,
             highest_token: 0,
             crowd: 0,
+            journal: None,
             leader: None,
             outcomes: Vec::new(),
         };

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Id;
+use super::copies::{self, Copies};
 use super::crowd::Crowd;
 use super::history::History;
 use super::time::{Micros, Moment, Timing};
@@ -40,6 +41,8 @@ pub enum Queue {
 pub enum Sent {
     Tenancy { id: Id, owner: u64 },
     WriteBack(Id),
+    CopyWriteBack(copies::Key),
+    CopyRead,
     Query(Id),
     Note { name: Name, with_text: bool },
     GiveBack(Op),
@@ -54,6 +57,7 @@ pub struct Call {
 pub struct Link {
     pub history: History,
     pub crowd: Crowd,
+    pub copies: Copies,
     pub sighting: Option<Sighting>,
     pub queues: [BTreeSet<Id>; 3],
     /// Write-backs to try again at the next beat.
@@ -63,6 +67,8 @@ pub struct Link {
     pub notes: BTreeMap<Name, bool>,
     /// A call is due even with no ops, to see the history and the leader.
     pub look: bool,
+    /// The server has yet to hear that the agent leaves.
+    pub is_leaving: bool,
     pub look_at: Option<Moment>,
     pub call: Option<Call>,
     pub connected: bool,
@@ -95,6 +101,11 @@ impl Link {
 
     pub fn retry_deferred(&mut self) {
         self.queues[Queue::WriteBacks as usize].extend(self.deferred.drain(..));
+        self.copies.retry_deferred();
+    }
+
+    pub fn is_writing_back(&self) -> bool {
+        !self.queues[Queue::WriteBacks as usize].is_empty() || self.copies.is_writing_back()
     }
 
     /// Whether the call in flight has an op for the tenancy `id`.
@@ -127,8 +138,11 @@ impl Link {
 
     /// Whether nothing that other agents wait for is still to be stored.
     pub fn is_flushed(&self) -> bool {
-        let is_written_back = self.queues[Queue::WriteBacks as usize].is_empty();
-        self.call.is_none() && self.give_backs.is_empty() && is_written_back && !self.notes.values().any(|text| *text)
+        self.call.is_none()
+            && self.give_backs.is_empty()
+            && !self.is_writing_back()
+            && !self.is_leaving
+            && !self.notes.values().any(|text| *text)
     }
 
     pub fn wants_call(&mut self, now: Moment) -> bool {
@@ -140,7 +154,7 @@ impl Link {
         }
         let work =
             !self.give_backs.is_empty() || !self.notes.is_empty() || self.queues.iter().any(|queue| !queue.is_empty());
-        self.connected && self.call.is_none() && (self.look || work)
+        self.connected && self.call.is_none() && (self.look || work || self.copies.has_work())
     }
 
     fn check_due(&self, active: bool, timing: Timing) -> Moment {
@@ -169,7 +183,11 @@ impl Link {
     pub fn skip_check(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) -> bool {
         let routine = self.connected && self.retry_at.is_none() && self.idle_beat > 0;
         let led = self.history.hold_back_end().is_none() && self.sighting.as_ref().is_some_and(|seen| now < seen.until);
-        let skips = self.crowd.may_skip_check() && routine && led && self.check_due(false, timing) <= now;
+        let skips = self.crowd.may_skip_check()
+            && !self.copies.is_copier()
+            && routine
+            && led
+            && self.check_due(false, timing) <= now;
         if skips {
             (self.check_started, self.vouched, self.idle_beat, self.look) = (now, now, timing.idle_beat(rng), true);
             self.crowd.count_check(true);

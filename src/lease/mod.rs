@@ -5,6 +5,7 @@
 //! simulation.
 
 mod clock;
+mod copies;
 mod crowd;
 mod fixed;
 mod history;

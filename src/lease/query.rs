@@ -54,7 +54,7 @@ impl Response {
                 Self::Held { left: record.expires_at.saturating_sub(exchange.server_now), record }
             }
             Outcome::Gone => Self::Gone,
-            Outcome::Done => Self::Done,
+            Outcome::Done | Outcome::Buried(_) => Self::Done,
             _ => Self::Unsure,
         }
     }

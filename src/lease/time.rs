@@ -89,6 +89,16 @@ impl Timing {
         self.lease / 2
     }
 
+    /// A dead copier's place is free within a lease, and another agent calls within a second one.
+    pub(super) fn time_to_copy(self) -> Micros {
+        2 * self.lease
+    }
+
+    /// A tombstone that is written back outlasts the hold-back, and the copiers' scan after it.
+    pub(super) fn shortest_tombstone(self) -> Micros {
+        2 * self.time_to_copy()
+    }
+
     /// A random pause that doubles with `tries`, from `first` up to `most`.
     pub(super) fn backoff(first: Micros, most: Micros, tries: u32, rng: &mut fastrand::Rng) -> Micros {
         let ceiling = (first << tries.min(24)).min(most);

@@ -119,6 +119,30 @@ pub struct Restoration {
 pub struct Ownership {
     pub owner: u64,
     pub attempt: Option<u64>,
+    /// That of a fixed lease. Its release may need a tombstone while the server lacks the lease itself.
+    pub length: Option<Micros>,
+}
+
+/// Says that a fixed lease was released, for as long as a copy of it could be written back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tombstone {
+    pub name: Name,
+    pub owner: u64,
+    pub token: u64,
+    pub left: Micros,
+}
+
+/// What a copier has read in one go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Copied {
+    /// For a scan, the journal's last page. Otherwise the last one that was read.
+    pub page: u64,
+    /// Where a scan goes on.
+    pub cursor: u64,
+    /// Nothing more is to be read for now.
+    pub is_complete: bool,
+    pub leases: Vec<(Name, Record)>,
+    pub tombstones: Vec<Tombstone>,
 }
 
 #[derive(Clone, Debug)]
@@ -144,12 +168,23 @@ pub enum Op {
     },
     /// Answers `Done`, `Gone` if the lease is over, or `Unsure` if it is worth another try.
     Restore(Box<Restoration>),
-    /// Gives back what `owner` got, or withdraws `ticket`. `quiet` wakes nobody.
+    /// Writes a tombstone back.
+    Bury(Tombstone),
+    /// Reads a page of the whole hash, for a copier.
+    Scan {
+        cursor: u64,
+    },
+    /// Reads what has changed after this page of the journal. `Gone` means that the journal has a gap.
+    Follow {
+        page: u64,
+    },
+    /// Gives back what `owner` got, or withdraws `ticket`. `quiet` wakes nobody. `length` is a fixed lease's.
     Release {
         name: Name,
         owner: u64,
         ticket: u64,
         quiet: bool,
+        length: Option<Micros>,
     },
     Extend {
         name: Name,
@@ -188,6 +223,9 @@ pub enum Outcome {
     Unsure,
     Full,
     Done,
+    /// Released, and another agent may still have a copy.
+    Buried(Tombstone),
+    Copied(Box<Copied>),
     /// `text` is empty unless the agent lacks it.
     Note {
         version: u64,
@@ -228,6 +266,12 @@ pub struct Request {
     /// How many fields to search for expired ones.
     pub sweep: u64,
     pub capacity: u64,
+    /// Random for each process.
+    pub agent: u64,
+    /// The agent has fixed leases or tombstones to write back, should the epoch be new to it.
+    pub has_fixed: bool,
+    /// The agent holds no renewed lease, and is about to exit.
+    pub leaving: bool,
     pub ops: Vec<Op>,
 }
 
@@ -268,6 +312,8 @@ pub struct Reply {
     pub highest_token: u64,
     /// How many followers have lately asked for leadership between two of the leader's renewals.
     pub crowd: u64,
+    /// The journal's last page, if this agent is one of the copiers.
+    pub journal: Option<u64>,
     pub leader: Option<Record>,
     pub outcomes: Vec<Outcome>,
 }

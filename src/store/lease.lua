@@ -13,6 +13,9 @@ local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens 
 local SWEEP_WHEN_FULL = 512
 local PAUSE_WHEN_FULL = SECOND / 4
 local SMALLEST_CROWD = 32
+local JOURNAL_PAGES = 1024
+local JOURNAL_PAGE_BYTES = 1024
+local NAMES_PER_READ = 256
 local SQUADS = 16 -- each agent also listens to one of these channels
 
 -- A record's attempt, once more than one agent may have an end for it.
@@ -83,12 +86,28 @@ local function read_group(text)
 end
 
 local function read_extra(text)
-  local clock, swept_at, cause = match(text, '^e\t0\t%d+\t%d+\t(%d+) (%d+)\t(.*)')
-  -- An older agent moves the clock in group only.
-  if not clock or tonumber(clock) ~= group.clock then
-    return { swept_at = 0, cause = '' }
+  local clock, swept_at, page, is_page_open, copied, first, first_until, second, second_until, cause =
+    match(text, '^e\t0\t%d+\t%d+\t(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+)\t(.*)')
+  if not clock or #page > 16 or #copied > 16 then
+    -- The journal starts from a number that no copier can be at.
+    return {
+      swept_at = 0, page = now, is_page_open = false, copied = group.counter, cause = '',
+      copiers = { { id = '0', expires = 0 }, { id = '0', expires = 0 } },
+    }
   end
-  return { swept_at = min(tonumber(swept_at), now), cause = cause }
+  local read = {
+    swept_at = min(tonumber(swept_at), now), page = tonumber(page), is_page_open = is_page_open == '1',
+    copied = tonumber(copied), cause = group.held_back and cause or '',
+    copiers = {
+      { id = first, expires = min(tonumber(first_until), now + group.longest) },
+      { id = second, expires = min(tonumber(second_until), now + group.longest) },
+    },
+  }
+  -- An older agent moves the clock in group only, and keeps no journal. A missing page says so.
+  if tonumber(clock) ~= group.clock then
+    read.page, read.is_page_open, read.copied = read.page + 1, false, group.counter
+  end
+  return read
 end
 
 local function save_group()
@@ -97,7 +116,12 @@ local function save_group()
     group.epoch, group.held_back and 1 or 0, now, group.counter, group.longest, group.longest_at,
     group.restoring_until, group.cursor, min(group.askers, 999999), group.crowd, group.mark
   )
-  local extra_text = expiring('e', 0, UNUSED_LIFE, format('%d %d\t%s', now, extra.swept_at, extra.cause))
+  local first, second = extra.copiers[1], extra.copiers[2]
+  local extra_text = expiring('e', 0, UNUSED_LIFE, format(
+    '%d %d %d %d %d %s %d %s %d\t%s',
+    now, extra.swept_at, extra.page, extra.is_page_open and 1 or 0, extra.copied,
+    first.id, first.expires, second.id, second.expires, extra.cause
+  ))
   redis.call('HSET', KEYS[1], 'group', group_text, 'extra', extra_text)
 end
 
@@ -150,7 +174,7 @@ end
 local function begin_epoch(cause)
   group.epoch, group.held_back, group.mark = request.nonce, true, request.mark
   group.longest_at, group.restoring_until, group.cursor = now, 0, '0'
-  extra.cause = cause
+  extra.cause, extra.copied = cause, group.counter
   set('format', FORMAT)
   save_group()
   publish('C')
@@ -188,7 +212,8 @@ local function has_waited_out_hold_back()
 end
 
 local function advance_hold_back()
-  if request.restoring then
+  -- An agent that has only now met this epoch has yet to start its write-backs.
+  if request.restoring or (request.has_fixed and not is_in_step()) then
     group.restoring_until = now + floor(request.lease / 2)
   end
   if has_waited_out_hold_back() and now >= group.restoring_until then
@@ -197,14 +222,68 @@ local function advance_hold_back()
   end
 end
 
--- A request that its agent has given up on could never be given back.
+-- A request that its agent has given up on, or that it exits after, could never be given back.
 local function is_on_time()
-  return is_in_step() and now <= request.not_after
+  return is_in_step() and now <= request.not_after and not request.leaving
 end
 
 -- Past its time, a hold-back goes on only for fixed leases that are still being written back.
 local function may_grant(priority)
   return is_on_time() and (not group.held_back or (priority == FIRST and has_waited_out_hold_back()))
+end
+
+---- The journal: the names of the fields that the copiers must read again, in a ring of pages
+
+local function page_field(page)
+  return format('+%d', page % JOURNAL_PAGES)
+end
+
+local function read_page(page)
+  local number, names = match(get(page_field(page)), '^j\t(%d+)\t%d+\t%d+\t(.*)')
+  return number and tonumber(number) == page and names
+end
+
+-- The copiers scan the whole hash after a hold-back.
+local function journal(field)
+  if not group.held_back then
+    run.changed[#run.changed + 1] = field
+  end
+end
+
+local function save_journal()
+  local names = table.concat(run.changed, '\n')
+  local earlier = extra.is_page_open and read_page(extra.page)
+  if earlier then
+    names = earlier .. '\n' .. names
+  else
+    extra.page = extra.page + 1
+    if extra.page % (JOURNAL_PAGES / 4) == 0 then
+      publish('C') -- an idle copier would fall behind before its next beat
+    end
+  end
+  extra.is_page_open = #names < JOURNAL_PAGE_BYTES
+  set(page_field(extra.page), expiring('j', extra.page, 2 * group.longest, names))
+end
+
+-- Returns whether this agent is one of the two copiers. A place is the first caller's once it is free.
+local function is_copier()
+  local free_place
+  for _, place in ipairs(extra.copiers) do
+    if place.id == request.agent and request.leaving then
+      place.id, place.expires = '0', 0
+      publish('C')
+    elseif place.id == request.agent then
+      place.expires = now + request.lease
+      return true
+    elseif place.expires <= now then
+      free_place = place
+    end
+  end
+  if not free_place or request.leaving then
+    return false
+  end
+  free_place.id, free_place.expires = request.agent, now + request.lease
+  return true
 end
 
 ---- Records
@@ -261,6 +340,21 @@ local function save(name, r)
   return r.text
 end
 
+local function is_fixed(r)
+  return r.state == 'f' or r.state == 'p'
+end
+
+local function is_claim(name)
+  return match(name, '^[ct]:')
+end
+
+-- A hold-back covers a lease no longer than the agent's, so only one that has a copy already needs more.
+local function journal_if_long(name, r)
+  if is_fixed(r) and (r.length > request.lease or r.token <= extra.copied) then
+    journal(name)
+  end
+end
+
 local function load(name)
   local text = redis.call('HGET', KEYS[1], name)
   local r = text and decode(text)
@@ -282,13 +376,16 @@ local function replace(name, old, r)
     unindex(name, old.token)
   end
   r.wanted, r.next, r.holder, r.nominee = '0', 0, r.holder or request.holder, ''
+  journal_if_long(name, r)
   return save(name, r)
 end
 
 local function set_token(name, r, token)
   if r.token ~= token then
     unindex(name, r.token)
+    extra.copied = r.token <= extra.copied and max(extra.copied, token) or extra.copied
     r.token = token
+    journal_if_long(name, r)
   end
 end
 
@@ -329,6 +426,45 @@ local function free(name, r, announce)
   elseif message then
     publish(message)
   end
+end
+
+---- Tombstones: a fixed lease that was released must not be written back from a stale copy
+
+local function read_tombstone(text)
+  local token, expires, length, name = match(text, '^g\t(%d+)\t(%d+)\t(%d+)\t(.+)')
+  if token and #token <= 16 and #length <= 16 then
+    return { token = tonumber(token), left = min(tonumber(expires) - now, tonumber(length)), name = name }
+  end
+end
+
+local function encode_tombstone(name, owner, token, left)
+  return format('%s\t%d\t%d\t%s', owner, token, max(0, left), name)
+end
+
+local function is_buried(owner, token)
+  local tombstone = read_tombstone(get('g:' .. owner))
+  return tombstone and token <= tombstone.token
+end
+
+local function bury(name, owner, token, left)
+  -- A claim's takes less room than the claim did, but locks can be released in any number.
+  if not is_claim(name) and redis.call('HLEN', KEYS[1]) > request.capacity / 32 then
+    left = min(left, 4 * group.longest)
+  end
+  set('g:' .. owner, expiring('g', token, left, name))
+  journal('g:' .. owner)
+  return 'B' .. encode_tombstone(name, owner, token, left)
+end
+
+-- Frees r for its owner, and leaves a tombstone if another agent may have it too.
+local function give_back(name, r, announce, is_ours)
+  local has_other_keeper = is_fixed(r) and (not is_ours or r.attempt == SHARED)
+  local outcome = 'D'
+  if has_other_keeper or (is_fixed(r) and r.token <= extra.copied) then
+    outcome = bury(name, r.owner, r.token, max(0, r.expires - now))
+  end
+  free(name, r, announce or has_other_keeper)
+  return outcome
 end
 
 ---- Room
@@ -376,7 +512,8 @@ local function has_room(priority)
   return has
 end
 
----- Ops. Each answers Y (yours), T (taken), G (gone), U (unsure), F (full), D (done) or N (note).
+---- Ops. Each answers Y (yours), T (taken), G (gone), U (unsure), F (full), D (done), B (buried) or
+---- N (note). A copier's reads answer with a list.
 
 local ops = {}
 
@@ -400,6 +537,7 @@ local function change_period(name, r, period)
   -- It may have been granted before it was due, and its token is the time of that.
   local last_run = min(next_due(r) - r.length, r.token, now)
   r.expires, r.length = last_run + period - floor(period / 10), period
+  journal_if_long(name, r)
   save(name, r)
 end
 
@@ -505,6 +643,7 @@ local function merge(name, r, restored, source)
   local is_sole_keeper = source ~= 'copy' and r.attempt == restored.attempt and r.attempt ~= SHARED
   if is_sole_keeper or restored.expires > r.expires then
     r.expires, r.length = restored.expires, restored.length
+    journal_if_long(name, r)
   end
   if r.attempt ~= restored.attempt then
     r.attempt = SHARED
@@ -515,10 +654,6 @@ local function merge(name, r, restored, source)
   save(name, r)
 end
 
-local function is_claim(name)
-  return match(name, '^[ct]:')
-end
-
 -- Writes a fixed lease back. wire::Source says whose word it is.
 function ops.restore(name, kind, token, length, owner, attempt, holder, left, source)
   local restored = {
@@ -526,9 +661,13 @@ function ops.restore(name, kind, token, length, owner, attempt, holder, left, so
     length = tonumber(length), owner = owner, attempt = attempt, holder = holder ~= '' and holder or nil,
   }
   local r = load(name)
+  extra.copied = max(extra.copied, source == 'joining' and 0 or restored.token)
   if is_held_by(r, kind, owner) then
     merge(name, r, restored, source)
     return 'D'
+  end
+  if is_buried(owner, restored.token) then
+    return 'G'
   end
   if r and r.token >= restored.token then
     -- That grant may have come before the loss was noticed. If so, it is about to be given back.
@@ -542,17 +681,31 @@ function ops.restore(name, kind, token, length, owner, attempt, holder, left, so
   return source == 'joining' and 'U' or 'G'
 end
 
-function ops.release(name, owner, ticket, quiet)
+-- Writes a tombstone back, and undoes any write-back that came first.
+function ops.bury(name, owner, token, left)
+  local r = load(name)
+  if r and is_fixed(r) and r.owner == owner and r.token <= tonumber(token) then
+    free(name, r, true)
+  end
+  return bury(name, owner, tonumber(token), tonumber(left))
+end
+
+-- `length` is that of a fixed lease, and zero for a renewed one.
+function ops.release(name, owner, ticket, quiet, length)
   local r = load(name)
   if r and r.attempt == owner then
-    free(name, r, quiet == '0' and (r.wanted == '1' or name == LEADER))
-  elseif r and r.next > 0 and r.next == tonumber(ticket) then
+    return give_back(name, r, quiet == '0' and (r.wanted == '1' or name == LEADER), true)
+  end
+  if r and r.next > 0 and r.next == tonumber(ticket) then
     if r.state == 'v' then
       free(name, r, true)
     else
       r.next = 0
       save(name, r)
     end
+  end
+  if group.held_back and length ~= '0' and not (r and r.owner == owner) then
+    return bury(name, owner, group.counter, tonumber(length)) -- a copier may still write it back
   end
   return 'D'
 end
@@ -582,11 +735,12 @@ function ops.extend(name, token, length, attempt, ours, previous)
     r.expires, r.length = now + length, length
   end
   r.attempt = (is_next or r.attempt == attempt) and attempt or SHARED
+  journal_if_long(name, r)
   return 'Y' .. save(name, r)
 end
 
--- `owner` is empty unless this agent holds the lease.
-function ops.revoke(name, token, owner)
+-- `owner` is empty unless this agent holds the lease. `length` is as for release.
+function ops.revoke(name, token, owner, length)
   local is_ours = owner ~= ''
   if match(name, '^c:[^\t]*$') then
     name = indexed_name('#' .. name .. '\t' .. token) or ''
@@ -594,19 +748,20 @@ function ops.revoke(name, token, owner)
   token = tonumber(token)
   local r = load(name)
   if not is_live(r) or (r.token ~= token and r.owner ~= owner) then
-    if may_come_back(r, token) then
-      return is_ours and 'D' or 'U'
+    if not may_come_back(r, token) then
+      return 'G'
+    elseif not is_ours then
+      return 'U'
     end
-    return 'G'
+    return length == '0' and 'D' or bury(name, owner, token, tonumber(length))
   end
   if (r.state == 'r' or r.state == 'x') and not is_ours then
     -- Its holder may say yes until its deadline.
     r.state = 'x'
     save(name, r)
-  else
-    free(name, r, r.wanted == '1' or not is_ours)
+    return 'D'
   end
-  return 'D'
+  return give_back(name, r, r.wanted == '1', is_ours)
 end
 
 function ops.peek(name)
@@ -649,12 +804,64 @@ function ops.note(name, version, text)
   return 'N' .. had .. '\t' .. (agent_lacks_it and had_text or '')
 end
 
+-- The live fixed leases and the tombstones among `fields`, which holds names and values in turn.
+local function copy(fields, page, cursor, is_complete)
+  local leases, tombstones = {}, {}
+  for i = 1, #fields, 2 do
+    local field, text = fields[i], fields[i + 1] or ''
+    local state = sub(text, 1, 1)
+    local r = (state == 'f' or state == 'p') and decode(text)
+    local owner = state == 'g' and match(field, '^g:(%d+)$')
+    local tombstone = owner and is_id(owner) and read_tombstone(text)
+    if r and r.expires > now then
+      leases[#leases + 1], leases[#leases + 2] = field, text
+    elseif tombstone then
+      tombstones[#tombstones + 1] = encode_tombstone(tombstone.name, owner, tombstone.token, tombstone.left)
+    end
+  end
+  -- Later changes go in a new page, and releasing anything granted so far leaves a tombstone.
+  extra.copied = max(extra.copied, group.counter)
+  extra.is_page_open = extra.is_page_open and page < extra.page
+  return { page, cursor, is_complete and 1 or 0, leases, tombstones }
+end
+
+function ops.scan(cursor)
+  local found = redis.call('HSCAN', KEYS[1], cursor, 'COUNT', NAMES_PER_READ)
+  return copy(found[2], extra.page, found[1], found[1] == '0')
+end
+
+-- Reads what the pages after `page` name, or answers G if one of them is missing.
+function ops.follow(page)
+  page = tonumber(page)
+  local names, is_named = {}, {}
+  while page < extra.page and #names < NAMES_PER_READ do
+    page = page + 1
+    local listed = read_page(page)
+    if not listed then
+      return 'G'
+    end
+    for name in string.gmatch(listed, '[^\n]+') do
+      if not is_named[name] then
+        is_named[name], names[#names + 1] = true, name
+      end
+    end
+  end
+  if #names == 0 or #names > 4 * NAMES_PER_READ then
+    return 'G' -- no agent wrote such a journal
+  end
+  local fields = {}
+  for i, text in ipairs(redis.call('HMGET', KEYS[1], unpack(names))) do
+    fields[2 * i - 1], fields[2 * i] = names[i], text
+  end
+  return copy(fields, page, '0', page == extra.page)
+end
+
 ---- The call
 
-local HEADER = 19
+local HEADER = 22
 local ARITY = {
-  acquire = 8, confirm = 6, renew = 7, restore = 9, release = 4, extend = 6, revoke = 3, peek = 1, nominate = 2,
-  note = 3,
+  acquire = 8, confirm = 6, renew = 7, restore = 9, bury = 4, release = 5, extend = 6, revoke = 4, peek = 1,
+  nominate = 2, note = 3, scan = 1, follow = 1,
 }
 
 -- wire::Request, wire::Memory and script::Context say what each means.
@@ -666,7 +873,7 @@ local function read_request()
     longest = tonumber(args[10]), token_ceiling = tonumber(args[11]), waited = tonumber(args[12]),
     trusted_now = tonumber(args[13]), not_after = tonumber(args[14]), lease = tonumber(args[15]),
     highest_token = tonumber(args[16]), restoring = args[17] == '1', sweep = tonumber(args[18]),
-    capacity = tonumber(args[19]),
+    capacity = tonumber(args[19]), agent = args[20], has_fixed = args[21] == '1', leaving = args[22] == '1',
   }
 end
 
@@ -692,7 +899,7 @@ local function main()
   if stored[1] ~= FORMAT and match(stored[1] or '', '^%d+$') then
     return redis.error_reply('FORMAT ' .. stored[1])
   end
-  request, run = read_request(), {}
+  request, run = read_request(), { changed = {} }
   group = read_group(stored[1] == FORMAT and stored[2] or '')
   extra = read_extra(stored[3] or '')
   if group.epoch and has_other_mark() and not request.mark_is_fresh then
@@ -713,10 +920,14 @@ local function main()
     sweep(request.sweep)
   end
   local leader = load(LEADER)
+  if #run.changed > 0 then
+    save_journal()
+  end
+  local journal_page = is_copier() and extra.page or 0
   save_group()
   return {
     now, group.epoch, group.held_back and 1 or 0, extra.cause, group.longest, group.counter, group.crowd,
-    leader and leader.text or '', outcomes,
+    journal_page, leader and leader.text or '', outcomes,
   }
 end
 

@@ -171,8 +171,9 @@ impl Leases {
         self.change(|keeper| keeper.forget_note(name));
     }
 
-    /// Waits until Redis has every release and note, or is out of reach.
-    pub async fn flush(&self) {
+    /// Leaves the group. Waits until Redis has every release, note and write-back, or is out of reach.
+    pub async fn leave(&self) {
+        self.change(Keeper::leave);
         let flushed = async {
             while !self.keeper().is_flushed() {
                 self.0.flushed.notified().await;

@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 use redis::{Cmd, Value};
 
 use super::Error;
-use crate::lease::wire::{HoldBack, Kind, Notice, Op, Outcome, Priority, Record, Reply, Request, Source, Stake, State};
+use crate::lease::wire::{
+    Copied, HoldBack, Kind, Notice, Op, Outcome, Priority, Record, Reply, Request, Source, Stake, State, Tombstone,
+};
 
 /// As in the script.
 pub(super) const SQUADS: u8 = 16;
@@ -34,7 +36,7 @@ pub struct Context<'a> {
 pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cmd {
     let memory = &request.memory;
     let suspects: String = memory.suspects.iter().map(|epoch| format!(" {epoch} ")).collect();
-    let mut command = Cmd::with_capacity(22 + 8 * request.ops.len(), 320 + 128 * request.ops.len());
+    let mut command = Cmd::with_capacity(26 + 10 * request.ops.len(), 320 + 128 * request.ops.len());
     command.arg(if with_source { ["EVAL", SOURCE] } else { ["EVALSHA", &HASH] }.as_slice()).arg(1).arg(context.key);
     command.arg(context.history).arg(context.history_is_fresh).arg(context.unproven).arg(context.by_fingerprint);
     command.arg(context.holder);
@@ -47,6 +49,7 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
         .arg(request.restoring)
         .arg(request.sweep)
         .arg(request.capacity);
+    command.arg(request.agent).arg(request.has_fixed).arg(request.leaving);
     for op in &request.ops {
         push_op(&mut command, op);
     }
@@ -68,8 +71,13 @@ fn push_op(command: &mut Cmd, op: &Op) {
             command.arg(lease.owner).arg(lease.attempt.unwrap_or(SHARED));
             command.arg(lease.holder.as_deref().unwrap_or_default()).arg(lease.left).arg(source)
         }
-        Op::Release { name, owner, ticket, quiet } => {
-            command.arg("release").arg(&**name).arg(owner).arg(ticket).arg(quiet)
+        Op::Bury(Tombstone { name, owner, token, left }) => {
+            command.arg("bury").arg(&**name).arg(owner).arg(token).arg(left)
+        }
+        Op::Scan { cursor } => command.arg("scan").arg(cursor),
+        Op::Follow { page } => command.arg("follow").arg(page),
+        Op::Release { name, owner, ticket, quiet, length } => {
+            command.arg("release").arg(&**name).arg(owner).arg(ticket).arg(quiet).arg(length.unwrap_or(0))
         }
         Op::Extend { name, token, length, attempt, own } => {
             command.arg("extend").arg(&**name).arg(token).arg(length).arg(attempt);
@@ -78,8 +86,8 @@ fn push_op(command: &mut Cmd, op: &Op) {
         Op::Revoke { name, token, own } => {
             command.arg("revoke").arg(&**name).arg(token);
             match own {
-                Some(own) => command.arg(own.owner),
-                None => command.arg(""),
+                Some(own) => command.arg(own.owner).arg(own.length.unwrap_or(0)),
+                None => command.arg("").arg(0),
             }
         }
         Op::Peek { name } => command.arg("peek").arg(&**name),
@@ -124,6 +132,7 @@ fn read_reply(values: &[Value]) -> Option<Reply> {
         Value::Int(longest),
         Value::Int(highest_token),
         Value::Int(crowd),
+        Value::Int(journal),
         leader,
         Value::Array(outcomes),
     ] = values
@@ -137,8 +146,9 @@ fn read_reply(values: &[Value]) -> Option<Reply> {
         longest: *longest as u64,
         highest_token: *highest_token as u64,
         crowd: *crowd as u64,
+        journal: Some(*journal as u64).filter(|page| *page > 0),
         leader: record(&text(leader)?),
-        outcomes: outcomes.iter().map(|value| outcome(&text(value)?)).collect::<Option<_>>()?,
+        outcomes: outcomes.iter().map(outcome).collect::<Option<_>>()?,
     })
 }
 
@@ -163,20 +173,46 @@ fn hold_back_cause(text: &str) -> HoldBack {
     }
 }
 
-fn outcome(text: &str) -> Option<Outcome> {
-    Some(match text.split_at_checked(1)? {
+fn outcome(value: &Value) -> Option<Outcome> {
+    if let Value::Array(values) = value {
+        return Some(Outcome::Copied(Box::new(copied(values)?)));
+    }
+    Some(match text(value)?.split_at_checked(1)? {
         ("Y", rest) => Outcome::Yours(record(rest)?),
         ("T", rest) => Outcome::Taken(record(rest)?),
         ("G", _) => Outcome::Gone,
         ("U", _) => Outcome::Unsure,
         ("F", _) => Outcome::Full,
         ("D", _) => Outcome::Done,
+        ("B", rest) => Outcome::Buried(tombstone(rest)?),
         ("N", rest) => {
             let (version, text) = rest.split_once('\t')?;
             Outcome::Note { version: version.parse().ok()?, text: text.into() }
         }
         _ => return None,
     })
+}
+
+fn copied(values: &[Value]) -> Option<Copied> {
+    let [Value::Int(page), cursor, Value::Int(is_complete), Value::Array(leases), Value::Array(tombstones)] = values
+    else {
+        return None;
+    };
+    let lease = |[name, value]: &[Value; 2]| Some((text(name)?.into(), record(&text(value)?)?));
+    Some(Copied {
+        page: *page as u64,
+        cursor: text(cursor)?.parse().ok()?,
+        is_complete: *is_complete == 1,
+        leases: leases.as_chunks().0.iter().map(lease).collect::<Option<_>>()?,
+        tombstones: tombstones.iter().map(|value| tombstone(&text(value)?)).collect::<Option<_>>()?,
+    })
+}
+
+fn tombstone(text: &str) -> Option<Tombstone> {
+    let mut parts = text.splitn(4, '\t');
+    let mut number = || parts.next()?.parse().ok();
+    let (owner, token, left) = (number()?, number()?, number()?);
+    Some(Tombstone { owner, token, left, name: parts.next()?.into() })
 }
 
 fn record(text: &str) -> Option<Record> {

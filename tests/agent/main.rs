@@ -5,6 +5,7 @@ mod support;
 
 mod app_health;
 mod commands;
+mod copies;
 mod election;
 mod faults;
 mod garbage;

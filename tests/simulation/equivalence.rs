@@ -6,6 +6,7 @@ use std::mem::discriminant;
 use fastrand::Rng;
 use tenure::lease::wire::{
     CAPACITY, Kind, Memory, Name, Notice, Op, Outcome, Ownership, Priority, Reply, Request, Restoration, Source, Stake,
+    Tombstone,
 };
 use tenure::store::script::{self, Context};
 
@@ -20,7 +21,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 /// Owners and tokens come from small sets, so that ops often meet.
-fn op(rng: &mut Rng, tokens: &[u64]) -> Op {
+fn op(rng: &mut Rng, tokens: &[u64], page: u64) -> Op {
     let place = rng.usize(..NAMES.len());
     let (name, kind) = (
         Name::from(NAMES[place]),
@@ -31,8 +32,9 @@ fn op(rng: &mut Rng, tokens: &[u64]) -> Op {
     let stake = Stake { name: name.clone(), kind, length, owner, priority };
     let token = pick(rng, &tokens[tokens.len().saturating_sub(4)..]);
     let (attempt, left) = (rng.bool().then(|| rng.u64(1..4)), rng.u64(..4 * SECOND));
-    let own = rng.bool().then_some(Ownership { owner, attempt });
-    match rng.u8(..14) {
+    let fixed = (kind != Kind::Renewed).then_some(length);
+    let own = rng.bool().then_some(Ownership { owner, attempt, length: fixed });
+    match rng.u8(..17) {
         0..=3 => Op::Acquire { stake, waits: rng.bool(), ticket, age: left },
         4 => Op::Confirm { stake, token },
         5 | 6 if kind == Kind::Renewed => Op::Renew { stake, token, joins: rng.bool() },
@@ -40,9 +42,12 @@ fn op(rng: &mut Rng, tokens: &[u64]) -> Op {
             let (holder, source) = (None, pick(rng, &[Source::Own, Source::Joining, Source::Copy]));
             Op::Restore(Box::new(Restoration { name, kind, token, length, owner, attempt, holder, left, source }))
         }
-        7 | 8 => Op::Release { name, owner, ticket, quiet: rng.bool() },
+        7 | 8 => Op::Release { name, owner, ticket, quiet: rng.bool(), length: fixed },
         9 => Op::Extend { name: NAMES[1].into(), token, length: pick(rng, &[0, length]), attempt: rng.u64(1..4), own },
         10 => Op::Revoke { name: if place > 1 { "c:job".into() } else { name }, token, own },
+        13 => Op::Bury(Tombstone { name, owner, token, left }),
+        14 => Op::Scan { cursor: 0 },
+        15 => Op::Follow { page: page.saturating_sub(ticket) },
         11 => Op::Peek { name },
         12 => Op::Nominate { name, nominee: pick(rng, &["", "pod-1"]).into() },
         _ => Op::Note { name, version: (1 << 55) + rng.u64(..6), text: pick(rng, &["", "one", "two"]).into() },
@@ -64,17 +69,32 @@ fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[u64]) -> Req
         not_after: now - u64::from(late),
     };
     let (lease, sweep) = (pick(rng, &[SECOND, SECOND, 2 * SECOND]), pick(rng, &[0, 0, 1_000]));
-    let ops = (0..rng.u8(..5)).map(|_| op(rng, tokens)).collect();
+    let page = last.and_then(|reply| reply.journal).unwrap_or(0);
+    let ops = (0..rng.u8(..5)).map(|_| op(rng, tokens, page)).collect();
     Request {
         memory,
         nonce: rng.u64(1..),
         lease,
         highest_token: pick(rng, tokens),
         restoring,
+        agent: rng.u64(1..4),
+        has_fixed: rng.bool(),
+        leaving: rng.u8(..25) == 0,
         sweep,
         capacity: CAPACITY,
         ops,
     }
+}
+
+/// Each server scans in an order of its own.
+fn sorted(mut reply: Reply) -> Reply {
+    for outcome in &mut reply.outcomes {
+        if let Outcome::Copied(read) = outcome {
+            read.leases.sort_by(|one, other| one.0.cmp(&other.0));
+            read.tombstones.sort_by_key(|tombstone| tombstone.owner);
+        }
+    }
+    reply
 }
 
 #[test]
@@ -120,9 +140,9 @@ fn the_store_answers_as_a_real_server_does() {
                 .collect();
 
             let (reply, expected_notices) = store.call(context, &request, Host { now, fingerprint: 0 });
-            let expected = (reply.unwrap(), expected_notices);
+            let expected = (sorted(reply.unwrap()), expected_notices);
             assert_eq!(
-                (script::reply(&value).unwrap().unwrap(), notices),
+                (sorted(script::reply(&value).unwrap().unwrap()), notices),
                 expected,
                 "seed {seed}, step {step}: {request:#?}"
             );
@@ -135,5 +155,5 @@ fn the_store_answers_as_a_real_server_does() {
             last = Some(expected.0);
         }
     }
-    assert_eq!(kinds.len(), 28, "every op must have met each of its outcomes");
+    assert_eq!(kinds.len(), 34, "every op must have met each of its outcomes");
 }

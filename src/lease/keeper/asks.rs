@@ -65,11 +65,12 @@ impl Keeper {
         let ticket = if leaving && !held && self.lively.contains(&id) { tenancy.ticket } else { 0 };
         // Losers that woke each other would take turns on a free server for ever.
         let quiet = !held && tenancy.seats.iter().filter(|seat| seat.touched).count() < majority;
+        let length = (!tenancy.is_renewed()).then_some(tenancy.stake.length);
         for (seat, link) in tenancy.seats.iter_mut().zip(&mut self.links) {
             let Seat { touched, .. } = std::mem::take(seat);
             if touched || ticket != 0 {
                 let (name, owner) = (tenancy.stake.name.clone(), tenancy.stake.owner);
-                link.give_back(Op::Release { name, owner, ticket, quiet });
+                link.give_back(Op::Release { name, owner, ticket, quiet, length });
             }
         }
     }

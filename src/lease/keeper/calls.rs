@@ -6,7 +6,7 @@ use crate::lease::history::Continuity;
 use crate::lease::link::{Call, Checked, Queue, Sent, Sighting};
 use crate::lease::notes::Note;
 use crate::lease::query::Response;
-use crate::lease::tenancy::{Exchange, Loss, Phase, Stored, Vote};
+use crate::lease::tenancy::{Exchange, Phase, Stored, Vote};
 use crate::lease::time::Moment;
 use crate::lease::wire::{CAPACITY, LEADER, Notice, Op, Outcome, Reply, Request, State};
 
@@ -94,10 +94,14 @@ impl Keeper {
         let acquires = batch.ops.iter().filter(|op| matches!(op, Op::Acquire { stake, .. } if &*stake.name != LEADER));
         let releases = batch.ops.iter().filter(|op| matches!(op, Op::Revoke { own: Some(_), .. }));
         let growth = acquires.count().saturating_sub(releases.count()) as u64;
+        link.is_leaving = false;
         link.call = Some(Call { sent: now, ops: batch.sent });
         Some(Request {
             memory: link.history.recall(now, link.checked, self.timing),
-            restoring: !link.queues[Queue::WriteBacks as usize].is_empty(),
+            restoring: link.is_writing_back(),
+            has_fixed: !self.own.is_empty() || !link.copies.is_empty(),
+            leaving: self.has_left,
+            agent: self.agent,
             sweep: growth * SWEEP_PER_ACQUIRE + if look && leads { SWEEP_PER_BEAT } else { 0 },
             nonce: self.random_id(),
             lease: self.timing.lease,
@@ -131,6 +135,15 @@ impl Keeper {
         }
         for id in taken {
             self.add(&mut batch, server, id, now);
+        }
+        // Copies take the room that is left, but always some.
+        let copies = &mut self.links[server].copies;
+        let room = OPS_PER_CALL.saturating_sub(batch.ops.len()).max(OPS_PER_CALL / 4);
+        for (op, key) in std::iter::from_fn(|| copies.next_write_back(now, self.timing)).take(room) {
+            batch.push(op, Sent::CopyWriteBack(key));
+        }
+        if let Some(op) = copies.next_read() {
+            batch.push(op, Sent::CopyRead);
         }
         batch
     }
@@ -173,6 +186,9 @@ impl Keeper {
                     query.repeated = true;
                     link.enqueue(Queue::Asks, id);
                 }
+                Sent::CopyWriteBack(key) => link.copies.write_back_again(key),
+                // The next reply asks for it again.
+                Sent::CopyRead => {}
                 Sent::WriteBack(id) => link.enqueue(Queue::WriteBacks, id),
                 Sent::Tenancy { id, .. } => {
                     let Some(tenancy) = self.tenancies.get_mut(&id) else { continue };
@@ -217,6 +233,9 @@ impl Keeper {
                 self.links[server].enqueue(Queue::Asks, *id);
             }
         }
+        if reply.hold_back.is_none() {
+            self.links[server].copies.plan(now, reply.journal, self.timing);
+        }
     }
 
     /// Writes back all that is held, and starts each try again: the server may have forgotten what
@@ -224,6 +243,7 @@ impl Keeper {
     fn start_epoch(&mut self, server: usize) {
         let link = &mut self.links[server];
         link.queues[Queue::WriteBacks as usize].extend(self.own.ids());
+        link.copies.start_epoch();
         for name in self.notes.names() {
             link.sync_note(name, true);
         }
@@ -241,6 +261,9 @@ impl Keeper {
 
     fn digest(&mut self, server: usize, exchange: Exchange, sent: Sent, outcome: Outcome) {
         let now = exchange.received;
+        if let Outcome::Buried(tombstone) = &outcome {
+            self.on_tombstone(server, exchange, tombstone.clone());
+        }
         let link = &mut self.links[server];
         match sent {
             Sent::GiveBack(op) => link.gave_back(op, exchange.sent),
@@ -259,6 +282,8 @@ impl Keeper {
                 }
                 self.tally_query(now, id);
             }
+            Sent::CopyWriteBack(key) => link.copies.on_written_back(key, &outcome),
+            Sent::CopyRead => self.on_read(server, exchange, outcome),
             Sent::WriteBack(id) => self.on_written_back(server, id, &outcome),
             Sent::Tenancy { id, owner } => {
                 let current = self.tenancies.get_mut(&id);
@@ -309,11 +334,7 @@ impl Keeper {
             Notice::Noted { name } => link.sync_note(&name, false),
             Notice::Freed { name, token, owner } => {
                 link.look |= &*name == LEADER;
-                // In a quorum, a rival's losing try can have had the same token.
-                let ours = |id: &Id| self.own.get(*id).is_some_and(|own| own.lease.owner == owner);
-                if let Some(id) = self.holding(&name, token).filter(ours) {
-                    self.lose(id, Loss::Released);
-                }
+                self.on_released(&name, token, owner);
                 if let Some(&first) = self.lines.get(&name).and_then(|line| line.front()) {
                     self.stir(first);
                 }

@@ -2,6 +2,7 @@
 
 mod asks;
 mod calls;
+mod copying;
 mod own;
 mod questions;
 
@@ -45,6 +46,9 @@ pub struct Keeper {
     timing: Timing,
     rng: fastrand::Rng,
     links: Vec<Link>,
+    /// Names this process to the script.
+    agent: u64,
+    has_left: bool,
     last_id: Id,
     highest_token: u64,
     tenancies: BTreeMap<Id, Tenancy>,
@@ -68,9 +72,12 @@ pub struct Keeper {
 impl Keeper {
     /// `seed` must differ between agents, as owners are drawn from it.
     pub fn new(timing: Timing, servers: usize, seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
         Self {
             timing,
-            rng: fastrand::Rng::with_seed(seed),
+            agent: rng.u64(1..),
+            has_left: false,
+            rng,
             links: (0..servers).map(|_| Link::default()).collect(),
             last_id: 0,
             highest_token: 0,
@@ -139,6 +146,20 @@ impl Keeper {
     /// Whether every server that still answers has had all releases and notes.
     pub fn is_flushed(&self) -> bool {
         self.links.iter().all(|link| link.is_flushed() || link.failures > 1)
+    }
+
+    /// Gives back all but the fixed leases, and any part in the group. Nothing is granted after this.
+    pub fn leave(&mut self) {
+        for id in self.tenancies.keys().copied().collect::<Vec<_>>() {
+            if self.tenancies[&id].grant().is_some() {
+                self.events.push_back(Event::Lost(id, Loss::Released));
+            }
+            self.end(id);
+        }
+        self.has_left = true;
+        for link in &mut self.links {
+            (link.is_leaving, link.look) = (true, true);
+        }
     }
 
     pub fn is_renewing(&self) -> bool {

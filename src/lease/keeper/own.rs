@@ -81,8 +81,9 @@ impl Keeper {
     /// Its caller left without being told of it.
     pub(super) fn give_back_own(&mut self, id: Id) {
         let Some(own) = self.forget_own(id) else { return };
+        let (owner, length) = (own.lease.owner, Some(own.lease.length));
         for link in &mut self.links {
-            link.give_back(Op::Release { name: own.name.clone(), owner: own.lease.owner, ticket: 0, quiet: false });
+            link.give_back(Op::Release { name: own.name.clone(), owner, ticket: 0, quiet: false, length });
         }
     }
 

@@ -33,8 +33,10 @@ impl Keeper {
 
     fn ownership(&self, held: Id) -> (Ownership, Moment) {
         let ownership = match self.own.get(held) {
-            Some(own) => Ownership { owner: own.lease.owner, attempt: own.lease.attempt },
-            None => Ownership { owner: self.tenancies[&held].stake.owner, attempt: None },
+            Some(own) => {
+                Ownership { owner: own.lease.owner, attempt: own.lease.attempt, length: Some(own.lease.length) }
+            }
+            None => Ownership { owner: self.tenancies[&held].stake.owner, attempt: None, length: None },
         };
         (ownership, self.held(held).1.deadline)
     }

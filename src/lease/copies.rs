@@ -1,0 +1,225 @@
+//! An agent's copy of the fixed leases on one server, so that they outlive the agent that granted them.
+//!
+//! The script makes two agents of the group its *copiers*. A copier scans the hash once, and then
+//! follows a journal of what changes. Any agent keeps the tombstones of its own releases for a while.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::fixed::FixedLease;
+use super::time::{Micros, Moment, Timing};
+use super::wire::{Copied, Name, Op, Outcome, Record, Source, State, Tombstone};
+
+/// A copier this many pages behind reads on without a pause, before the journal overwrites them.
+const MOST_PAGES_BEHIND: u64 = 128;
+/// An older agent's every call breaks the journal, so scans take no more than a fifth of the time.
+const REST_PER_SCAN: Micros = 4;
+
+#[derive(Clone, Debug)]
+pub enum Key {
+    Lease(Name),
+    /// By the owner of the lease that was released.
+    Tombstone(u64),
+}
+
+struct Entry<T> {
+    value: T,
+    /// The last round in which the server was seen to have it.
+    round: u32,
+}
+
+struct Burial {
+    name: Name,
+    token: u64,
+    ends: Moment,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Role {
+    /// The epoch is new. The server's word counts for nothing until all is written back.
+    #[default]
+    Unsettled,
+    /// Not a copier. What it had at `since` is dropped once the copiers have had time to read it.
+    Bystander { since: Moment },
+    /// `page` is the journal's last when the scan began, once that is known.
+    Scanning { cursor: u64, page: Option<u64>, began: Moment },
+    /// It has all that changed up to and in `page`.
+    Following { page: u64 },
+    /// The journal has a gap, so it must scan again.
+    Behind,
+}
+
+#[derive(Default)]
+pub struct Copies {
+    leases: BTreeMap<Name, Entry<FixedLease>>,
+    tombstones: BTreeMap<u64, Entry<Burial>>,
+    round: u32,
+    role: Role,
+    read_is_due: bool,
+    next_read: Moment,
+    next_scan: Moment,
+    next_purge: Moment,
+    write_backs: VecDeque<Key>,
+    /// Write-backs to try again at the next beat.
+    deferred: Vec<Key>,
+}
+
+impl Copies {
+    pub fn is_empty(&self) -> bool {
+        self.leases.is_empty() && self.tombstones.is_empty()
+    }
+
+    pub fn is_copier(&self) -> bool {
+        matches!(self.role, Role::Scanning { .. } | Role::Following { .. } | Role::Behind)
+    }
+
+    pub fn is_writing_back(&self) -> bool {
+        !self.write_backs.is_empty()
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.read_is_due || self.is_writing_back()
+    }
+
+    /// Tombstones go first, so that they are there before other agents' stale copies.
+    pub fn start_epoch(&mut self) {
+        let tombstones = self.tombstones.keys().copied().map(Key::Tombstone);
+        self.write_backs = tombstones.chain(self.leases.keys().cloned().map(Key::Lease)).collect();
+        self.deferred.clear();
+        (self.role, self.read_is_due) = (Role::Unsettled, false);
+    }
+
+    pub fn next_write_back(&mut self, now: Moment, timing: Timing) -> Option<(Op, Key)> {
+        while let Some(key) = self.write_backs.pop_front() {
+            let op = match &key {
+                Key::Lease(name) => {
+                    self.leases.get(name).and_then(|lease| lease.value.write_back(name, now, Source::Copy))
+                }
+                Key::Tombstone(owner) => self.tombstones.get(owner).map(|Entry { value: burial, .. }| {
+                    // It may have run out during an outage, while a copy of its lease has not.
+                    let left = burial.ends.since(now).max(timing.shortest_tombstone());
+                    Op::Bury(Tombstone { name: burial.name.clone(), owner: *owner, token: burial.token, left })
+                }),
+            };
+            if let Some(op) = op {
+                return Some((op, key));
+            }
+        }
+        None
+    }
+
+    pub fn write_back_again(&mut self, key: Key) {
+        self.write_backs.push_front(key);
+    }
+
+    pub fn retry_deferred(&mut self) {
+        self.write_backs.extend(self.deferred.drain(..));
+    }
+
+    pub fn on_written_back(&mut self, key: Key, outcome: &Outcome) {
+        match (outcome, key) {
+            (Outcome::Gone, Key::Lease(name)) => drop(self.leases.remove(&name)),
+            (Outcome::Unsure, key) => self.deferred.push(key),
+            _ => {}
+        }
+    }
+
+    /// Takes each reply outside a hold-back. `journal` is its last page, if this agent is a copier.
+    pub fn plan(&mut self, now: Moment, journal: Option<u64>, timing: Timing) {
+        if self.is_writing_back() {
+            return;
+        }
+        self.purge(now, timing);
+        match (journal, self.role) {
+            (None, Role::Bystander { since }) if now < since + timing.time_to_copy() => {}
+            (None, role) => {
+                if matches!(role, Role::Bystander { .. }) {
+                    self.end_round();
+                }
+                self.round += 1;
+                (self.role, self.read_is_due) = (Role::Bystander { since: now }, false);
+            }
+            (Some(_), Role::Behind) if now < self.next_scan => {}
+            (Some(_), Role::Unsettled | Role::Bystander { .. } | Role::Behind) => {
+                self.round += 1;
+                (self.role, self.read_is_due) = (Role::Scanning { cursor: 0, page: None, began: now }, true);
+            }
+            (Some(_), Role::Scanning { .. }) => self.read_is_due = true,
+            (Some(last), Role::Following { page }) => {
+                self.read_is_due = last != page && (now >= self.next_read || last.abs_diff(page) >= MOST_PAGES_BEHIND);
+            }
+        }
+    }
+
+    pub fn next_read(&mut self) -> Option<Op> {
+        let is_due = std::mem::take(&mut self.read_is_due);
+        match self.role {
+            Role::Scanning { cursor, .. } if is_due => Some(Op::Scan { cursor }),
+            Role::Following { page } if is_due => Some(Op::Follow { page }),
+            _ => None,
+        }
+    }
+
+    /// Moves on past what was read, once that has been saved.
+    pub fn on_read(&mut self, now: Moment, read: &Copied, timing: Timing) {
+        match self.role {
+            Role::Scanning { page, began, .. } if read.is_complete => {
+                self.end_round();
+                self.role = Role::Following { page: page.unwrap_or(read.page) };
+                self.next_scan = now + (REST_PER_SCAN * now.since(began)).max(timing.beat() / 2);
+            }
+            Role::Scanning { page, began, .. } => {
+                self.role = Role::Scanning { cursor: read.cursor, page: page.or(Some(read.page)), began };
+            }
+            Role::Following { .. } => {
+                self.role = Role::Following { page: read.page };
+                // Most locks are released within moments, and are then never copied at all.
+                self.next_read = if read.is_complete { now + timing.beat() / 2 } else { now };
+            }
+            Role::Unsettled | Role::Bystander { .. } | Role::Behind => {}
+        }
+    }
+
+    pub fn on_gap(&mut self) {
+        self.role = Role::Behind;
+    }
+
+    pub fn save(&mut self, name: Name, record: Record, now: Moment, server_now: Micros) {
+        let State::Held(kind) = record.state else { return };
+        let Record { token, length, owner, attempt, .. } = record;
+        let mut ends = now + record.expires_at.saturating_sub(server_now).min(length);
+        // Only another attempt can have shortened it. Anything else is a step of the server's clock.
+        if let Some(Entry { value: known, .. }) = self.leases.get(&name)
+            && (known.owner, known.attempt) == (owner, attempt)
+        {
+            ends = ends.max(known.ends);
+        }
+        let lease = FixedLease { kind, token, length, owner, attempt, holder: Some(record.holder), ends };
+        self.leases.insert(name, Entry { value: lease, round: self.round });
+    }
+
+    pub fn forget(&mut self, name: &str) {
+        self.leases.remove(name);
+    }
+
+    pub fn bury(&mut self, tombstone: Tombstone, now: Moment) {
+        let Tombstone { name, owner, token, left } = tombstone;
+        if self.leases.get(&name).is_some_and(|lease| lease.value.owner == owner && lease.value.token <= token) {
+            self.leases.remove(&name);
+        }
+        self.tombstones.insert(owner, Entry { value: Burial { name, token, ends: now + left }, round: self.round });
+    }
+
+    /// Drops what the server was not seen to have in this round.
+    fn end_round(&mut self) {
+        self.leases.retain(|_, lease| lease.round == self.round);
+        self.tombstones.retain(|_, tombstone| tombstone.round == self.round);
+    }
+
+    fn purge(&mut self, now: Moment, timing: Timing) {
+        if now >= self.next_purge {
+            self.next_purge = now + timing.time_to_copy();
+            self.leases.retain(|_, lease| now < lease.value.ends);
+            self.tombstones.retain(|_, tombstone| now < tombstone.value.ends);
+        }
+    }
+}

@@ -25,7 +25,7 @@ pub struct History {
     suspects: Vec<u64>,
     pub clock: ServerClock,
     last_seen: Micros,
-    pub longest: Micros,
+    longest: Micros,
     /// The highest token in the last reply, and when that was asked for.
     last_token: Option<(u64, Moment)>,
     /// When the agent first saw the hold-back that is running.
@@ -51,12 +51,13 @@ impl History {
             waited,
             // A lease also runs out on a deposed primary when its holder has moved to the new one.
             // So only what expired before the last check counts as expired.
-            trusted_now: self.clock.trusted(checked, self.longest).unwrap_or(0),
+            trusted_now: self.clock.for_longest.trusted(checked).unwrap_or(0),
+            trusted_for_lease: self.clock.for_lease.trusted(checked).unwrap_or(0),
             not_after: self.clock.latest_reading(now + timing.timeout()).unwrap_or(0),
         }
     }
 
-    pub fn learn(&mut self, sent: Moment, now: Moment, reply: &Reply) -> Continuity {
+    pub fn learn(&mut self, sent: Moment, now: Moment, reply: &Reply, timing: Timing) -> Continuity {
         let mut continuity = Continuity::Unbroken;
         if reply.epoch != self.epoch {
             self.suspect_epoch();
@@ -70,7 +71,7 @@ impl History {
         self.last_token = Some((reply.highest_token, sent));
         self.held_since = reply.hold_back.is_some().then(|| self.held_since.unwrap_or(now));
         self.hold_back.clone_from(&reply.hold_back);
-        if !self.clock.observe(sent, now, reply.now, reply.longest) {
+        if !self.clock.observe(sent, now, reply.now, timing.lease, reply.longest) {
             self.suspect_epoch();
             continuity = Continuity::Stepped;
         }
@@ -110,7 +111,7 @@ mod tests {
             outcomes: Vec::new(),
         };
         let mut history = History::default();
-        history.learn(Moment(0), Moment(0), &reply);
+        history.learn(Moment(0), Moment(0), &reply, timing);
         let now = Moment(2 * timing.lease);
         assert!(history.recall(now, Moment(timing.lease - 1), timing).waited < timing.lease);
         assert_eq!(history.recall(now, Moment(timing.lease), timing).waited, timing.lease);

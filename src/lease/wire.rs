@@ -65,15 +65,15 @@ pub struct Record {
 }
 
 impl Record {
-    /// When another may take it. Trusted time can run 3% of the longest lease ahead and so hide a small
+    /// When another may take it. Trusted time can run 3% of the time `watched` ahead and so hide a small
     /// step of the clock. A short lease is left alone for the part of that which its own margin lacks.
-    pub fn free_at(&self, longest: Micros) -> Micros {
+    pub fn free_at(&self, watched: Micros) -> Micros {
         let margin = match self.state {
             State::Held(Kind::Renewed) | State::Revoked => self.length - Timing { lease: self.length }.usable(),
             State::Held(Kind::Fixed) => drift(self.length),
             State::Held(Kind::Paced) | State::Reserved => return self.expires_at,
         };
-        self.expires_at + (longest * 3 / 100).saturating_sub(margin)
+        self.expires_at + (watched * 3 / 100).saturating_sub(margin)
     }
 }
 
@@ -250,6 +250,8 @@ pub struct Memory {
     pub waited: Micros,
     /// The server's time at the last check, as the agent's own clock bears it out. Only this can prove an expiry.
     pub trusted_now: Micros,
+    /// The same for leases no longer than the agent's own, which need no longer watch than that.
+    pub trusted_for_lease: Micros,
     /// The agent will have given up on this request by then.
     pub not_after: Micros,
 }

@@ -13,6 +13,7 @@ local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens 
 local SWEEP_WHEN_FULL = 512
 local PAUSE_WHEN_FULL = SECOND / 4
 local SMALLEST_CROWD = 32
+local RAISERS_BYTES = 256 -- a dozen ids
 local JOURNAL_PAGES = 1024
 local JOURNAL_PAGE_BYTES = 1024
 local NAMES_PER_READ = 256
@@ -20,6 +21,9 @@ local SQUADS = 16 -- each agent also listens to one of these channels
 
 -- A record's attempt, once more than one agent may have an end for it.
 local SHARED = '0'
+
+-- Who relies on the longest lease, once that can no longer be told.
+local UNKNOWN_RAISERS = '0'
 
 -- wire::Priority. Each but the first may fill the hash this far past its capacity.
 local FIRST = 'first'
@@ -85,27 +89,32 @@ local function read_group(text)
   }
 end
 
+local EXTRA = '^e\t0\t%d+\t%d+\t(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) ([%d,]+)\t(.*)'
+
 local function read_extra(text)
-  local clock, swept_at, page, is_page_open, copied, first, first_until, second, second_until, cause =
-    match(text, '^e\t0\t%d+\t%d+\t(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+)\t(.*)')
+  local clock, swept_at, page, is_page_open, copied, first, first_until, second, second_until, shorter, raised_at,
+    raisers, cause = match(text, EXTRA)
   if not clock or #page > 16 or #copied > 16 then
     -- The journal starts from a number that no copier can be at.
     return {
-      swept_at = 0, page = now, is_page_open = false, copied = group.counter, cause = '',
+      swept_at = 0, page = now, is_page_open = false, copied = group.counter,
       copiers = { { id = '0', expires = 0 }, { id = '0', expires = 0 } },
+      shorter = 0, raised_at = 0, raisers = UNKNOWN_RAISERS, cause = '',
     }
   end
   local read = {
     swept_at = min(tonumber(swept_at), now), page = tonumber(page), is_page_open = is_page_open == '1',
-    copied = tonumber(copied), cause = group.held_back and cause or '',
+    copied = tonumber(copied),
     copiers = {
       { id = first, expires = min(tonumber(first_until), now + group.longest) },
       { id = second, expires = min(tonumber(second_until), now + group.longest) },
     },
+    shorter = min(tonumber(shorter), group.longest), raised_at = min(tonumber(raised_at), now), raisers = raisers,
+    cause = group.held_back and cause or '',
   }
   -- An older agent moves the clock in group only, and keeps no journal. A missing page says so.
   if tonumber(clock) ~= group.clock then
-    read.page, read.is_page_open, read.copied = read.page + 1, false, group.counter
+    read.page, read.is_page_open, read.copied, read.raisers = read.page + 1, false, group.counter, UNKNOWN_RAISERS
   end
   return read
 end
@@ -118,9 +127,9 @@ local function save_group()
   )
   local first, second = extra.copiers[1], extra.copiers[2]
   local extra_text = expiring('e', 0, UNUSED_LIFE, format(
-    '%d %d %d %d %d %s %d %s %d\t%s',
+    '%d %d %d %d %d %s %d %s %d %d %d %s\t%s',
     now, extra.swept_at, extra.page, extra.is_page_open and 1 or 0, extra.copied,
-    first.id, first.expires, second.id, second.expires, extra.cause
+    first.id, first.expires, second.id, second.expires, extra.shorter, extra.raised_at, extra.raisers, extra.cause
   ))
   redis.call('HSET', KEYS[1], 'group', group_text, 'extra', extra_text)
 end
@@ -161,6 +170,9 @@ end
 -- A new epoch takes what each agent remembers of the last one.
 local function take_agents_memory()
   group.longest = max(group.longest, request.longest)
+  if request.longest > extra.shorter then
+    extra.raisers = UNKNOWN_RAISERS
+  end
   if request.token_ceiling > group.counter and request.token_ceiling < LAST_TOKEN_FROM_CLOCK then
     group.counter = request.token_ceiling
     -- Others can allow for the clock's advance by themselves, but not for a leap beyond it.
@@ -174,7 +186,7 @@ end
 local function begin_epoch(cause)
   group.epoch, group.held_back, group.mark = request.nonce, true, request.mark
   group.longest_at, group.restoring_until, group.cursor = now, 0, '0'
-  extra.cause, extra.copied = cause, group.counter
+  extra.cause, extra.copied, extra.raisers = cause, group.counter, UNKNOWN_RAISERS
   set('format', FORMAT)
   save_group()
   publish('C')
@@ -199,13 +211,63 @@ local function check_history(server_text)
   end
 end
 
--- The longest lease is forgotten once no agent has used it for a while, which a stepped clock can't show.
-local function track_longest_lease()
-  local is_unused = min(now, request.trusted_now) > group.longest_at + 3 * group.longest
-  if request.lease >= group.longest or (is_unused and is_in_step() and not group.held_back) then
-    group.longest, group.longest_at = request.lease, now
+---- The longest lease in use, which is how long a hold-back lasts. While it is above the one before it
+---- (extra.shorter), extra.raisers lists the agents that use it, between commas.
+
+local function raise_longest()
+  extra.shorter, extra.raised_at = group.longest, now
+  extra.raisers = group.longest > 0 and ',' or UNKNOWN_RAISERS
+  group.longest = request.lease
+  if extra.shorter > 0 then
+    publish('C')
   end
 end
+
+local function add_raiser()
+  if extra.raisers ~= UNKNOWN_RAISERS and not string.find(extra.raisers, ',' .. request.agent .. ',', 1, true) then
+    extra.raisers = #extra.raisers < RAISERS_BYTES and extra.raisers .. request.agent .. ',' or UNKNOWN_RAISERS
+  end
+end
+
+local function lower_longest(lease)
+  group.longest, group.longest_at = lease, now
+  extra.shorter, extra.raisers = 0, UNKNOWN_RAISERS
+end
+
+local function track_longest_lease()
+  -- A stepped clock can't show that it is unused.
+  local is_unused = min(now, request.trusted_now) > group.longest_at + 3 * group.longest
+  if request.leaving and group.longest > 0 then
+    extra.raisers = string.gsub(extra.raisers, ',' .. request.agent .. ',', ',')
+    if extra.raisers == ',' then
+      lower_longest(extra.shorter)
+    end
+  elseif request.lease >= group.longest then
+    if request.lease > group.longest then
+      raise_longest()
+    end
+    group.longest_at = now
+    add_raiser()
+  elseif is_unused and is_in_step() and not group.held_back then
+    lower_longest(request.lease)
+  elseif extra.shorter > 0 then
+    extra.shorter = max(extra.shorter, request.lease)
+  end
+end
+
+-- The others must have heard of a longer lease before anything relies on their holding back for it.
+local function is_lease_known()
+  return request.lease <= extra.shorter or now >= extra.raised_at + extra.shorter
+end
+
+-- A fixed lease no longer than its agent's relies on the hold-back even after that agent has left.
+local function rely_on_hold_back(length)
+  if length > extra.shorter and length <= request.lease then
+    extra.raisers = UNKNOWN_RAISERS
+  end
+end
+
+---- What this call may do
 
 local function has_waited_out_hold_back()
   return is_in_step() and request.waited >= group.longest
@@ -222,14 +284,14 @@ local function advance_hold_back()
   end
 end
 
--- A request that its agent has given up on, or that it exits after, could never be given back.
-local function is_on_time()
-  return is_in_step() and now <= request.not_after and not request.leaving
+-- What is granted to a request that its agent has given up on, or exits after, is never given back.
+local function may_promise()
+  return is_in_step() and now <= request.not_after and not request.leaving and is_lease_known()
 end
 
 -- Past its time, a hold-back goes on only for fixed leases that are still being written back.
 local function may_grant(priority)
-  return is_on_time() and (not group.held_back or (priority == FIRST and has_waited_out_hold_back()))
+  return may_promise() and (not group.held_back or (priority == FIRST and has_waited_out_hold_back()))
 end
 
 ---- The journal: the names of the fields that the copiers must read again, in a ring of pages
@@ -393,15 +455,15 @@ local function is_live(r)
   return r and r.state ~= 'v' and r.expires > now
 end
 
--- Record::free_at gives the reason.
-local function free_at(state, expires, length)
-  local margin = state == 'f' and length / 50 or (state == 'r' or state == 'x') and length / 20
-  return margin and expires + max(0, floor(group.longest * 3 / 100) - floor(margin)) or expires
-end
-
--- Only a call that may grant can rely on this.
+-- Only a call that may grant can rely on this. Record::free_at gives the reason for the margin.
 local function has_expired(state, expires, length)
-  return free_at(state, expires, length) <= min(now, request.trusted_now)
+  local watched, trusted = group.longest, request.trusted_now
+  if length <= request.lease then
+    watched, trusted = request.lease, request.trusted_for_lease
+  end
+  local margin = state == 'f' and length / 50 or (state == 'r' or state == 'x') and length / 20
+  local free_at = margin and expires + max(0, floor(watched * 3 / 100) - floor(margin)) or expires
+  return free_at <= min(now, trusted)
 end
 
 -- Waking a whole crowd would delay the one that wins. A squad is told, and the winner tells the rest.
@@ -489,7 +551,7 @@ end
 
 -- A sweep that finds nothing is not repeated at once, so that a refusal costs little.
 local function sweep_for_room()
-  if request.trusted_now == 0 or now < extra.swept_at + PAUSE_WHEN_FULL then
+  if request.trusted_for_lease == 0 or now < extra.swept_at + PAUSE_WHEN_FULL then
     return
   end
   local before = run.size
@@ -583,6 +645,9 @@ function ops.acquire(name, kind, length, owner, priority, ticket, waits, age)
     return 'F'
   end
   group.counter = max(group.counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
+  if kind ~= 'r' then
+    rely_on_hold_back(length)
+  end
   local expires = kind == 'p' and paced_expiry(r, length, tonumber(age)) or now + length
   return 'Y' .. replace(name, r, {
     state = kind, token = group.counter, expires = expires, length = length, owner = owner, attempt = owner,
@@ -674,7 +739,7 @@ function ops.restore(name, kind, token, length, owner, attempt, holder, left, so
     return group.held_back and is_live(r) and 'U' or 'G'
   end
   -- After the hold-back, others may have had a lock and released it. A claim counts however late it is.
-  if group.held_back or is_claim(name) or (source == 'joining' and is_on_time()) then
+  if group.held_back or is_claim(name) or (source == 'joining' and may_promise()) then
     replace(name, r, restored)
     return 'D'
   end
@@ -720,7 +785,7 @@ end
 function ops.extend(name, token, length, attempt, ours, previous)
   token = tonumber(token)
   local r = load(name)
-  if not is_on_time() or (group.held_back and ours == '0') then
+  if not may_promise() or (group.held_back and ours == '0') then
     return 'U' -- in a hold-back, the record may be from an old snapshot
   end
   if not is_live(r) or r.token ~= token or r.state == 'x' then
@@ -730,6 +795,7 @@ function ops.extend(name, token, length, attempt, ours, previous)
     return 'T' .. r.text
   end
   length = length == '0' and r.length or tonumber(length)
+  rely_on_hold_back(length)
   local is_next = r.attempt == previous and previous ~= SHARED
   if is_next or now + length > r.expires then
     r.expires, r.length = now + length, length
@@ -858,7 +924,7 @@ end
 
 ---- The call
 
-local HEADER = 22
+local HEADER = 23
 local ARITY = {
   acquire = 8, confirm = 6, renew = 7, restore = 9, bury = 4, release = 5, extend = 6, revoke = 4, peek = 1,
   nominate = 2, note = 3, scan = 1, follow = 1,
@@ -874,6 +940,7 @@ local function read_request()
     trusted_now = tonumber(args[13]), not_after = tonumber(args[14]), lease = tonumber(args[15]),
     highest_token = tonumber(args[16]), restoring = args[17] == '1', sweep = tonumber(args[18]),
     capacity = tonumber(args[19]), agent = args[20], has_fixed = args[21] == '1', leaving = args[22] == '1',
+    trusted_for_lease = tonumber(args[23]),
   }
 end
 
@@ -916,7 +983,7 @@ local function main()
     advance_hold_back()
   end
   local outcomes = run_ops()
-  if request.sweep > 0 and request.trusted_now > 0 and may_grant() then
+  if request.sweep > 0 and request.trusted_for_lease > 0 and may_grant() then
     sweep(request.sweep)
   end
   local leader = load(LEADER)

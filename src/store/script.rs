@@ -49,7 +49,7 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
         .arg(request.restoring)
         .arg(request.sweep)
         .arg(request.capacity);
-    command.arg(request.agent).arg(request.has_fixed).arg(request.leaving);
+    command.arg(request.agent).arg(request.has_fixed).arg(request.leaving).arg(memory.trusted_for_lease);
     for op in &request.ops {
         push_op(&mut command, op);
     }

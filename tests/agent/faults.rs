@@ -1,6 +1,7 @@
 //! Each fault that the promise names. A connected leader keeps its term; one that is cut off stops
 //! before the next begins.
 
+use crate::copies::await_copies;
 use crate::support::agent::Agent;
 use crate::support::group::Group;
 use crate::support::redis::Redis;
@@ -248,6 +249,33 @@ fn a_short_lease_waits_out_a_longer_one_after_a_loss() {
     let flags = [["--redis", &relay.url(), "--lease", "4s"], ["--redis", &redis.url(), "--lease", "1s"]];
     let group = Group::of(2, |index| Agent::with(&format!("pod-{index}"), &flags[index]));
     relay.cut();
+    redis.run("FLUSHALL");
+    group.replaces_its_leader();
+}
+
+/// Were the visitor's lease to count, these would wait for an hour.
+fn outlive_a_visitor(redis: &Redis, signal: Signal) -> Group {
+    let mut group = Group::behind_relays(redis, 2);
+    let mut visitor = Agent::with("visitor", &["--redis", &redis.url(), "--lease", "1h"]);
+    visitor.await_reason("follower");
+    group.is_undisturbed();
+    visitor.process.signal(signal);
+    visitor.process.exit();
+    await_copies(&group[1]);
+    group[0].process.kill();
+    group
+}
+
+#[test]
+fn a_visitor_with_a_long_lease_does_not_delay_the_next_leader() {
+    let redis = Redis::start();
+    outlive_a_visitor(&redis, Signal::KILL).replaces_its_leader();
+}
+
+#[test]
+fn a_visitor_that_has_left_does_not_lengthen_the_hold_back() {
+    let redis = Redis::start();
+    let group = outlive_a_visitor(&redis, Signal::TERM);
     redis.run("FLUSHALL");
     group.replaces_its_leader();
 }

@@ -66,6 +66,7 @@ fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[u64]) -> Req
         token_ceiling: now + rng.u64(..6 * SECOND),
         waited: rng.u64(..6 * SECOND),
         trusted_now: pick(rng, &[0, now - SECOND, now, now + SECOND]),
+        trusted_for_lease: pick(rng, &[0, now - SECOND, now]),
         not_after: now - u64::from(late),
     };
     let (lease, sweep) = (pick(rng, &[SECOND, SECOND, 2 * SECOND]), pick(rng, &[0, 0, 1_000]));

@@ -206,7 +206,7 @@ impl Keeper {
         let link = &mut self.links[server];
         let Some(call) = link.call.take() else { return };
         let was_held_back = link.history.hold_back_end().is_some();
-        let continuity = link.history.learn(call.sent, now, &reply);
+        let continuity = link.history.learn(call.sent, now, &reply, self.timing);
         link.answered();
         link.crowd.askers = reply.crowd;
         self.highest_token = self.highest_token.max(reply.highest_token);
@@ -299,10 +299,11 @@ impl Keeper {
                 seat.vote = match outcome {
                     Outcome::Yours(record) => Vote::Stored(Stored::new(&record, exchange, self.timing, false)),
                     Outcome::Taken(record) if record.state != State::Reserved => {
-                        let (longest, live) = (link.history.longest, record.expires_at > exchange.server_now);
-                        let reading = record.free_at(longest);
+                        let (watch, live) =
+                            (link.history.clock.watch_for(record.length), record.expires_at > exchange.server_now);
+                        let reading = record.free_at(watch.span);
                         let soonest = now + reading.saturating_sub(exchange.server_now);
-                        let free_at = link.history.clock.trusts_at(soonest, reading, longest);
+                        let free_at = watch.trusts_at(soonest, reading);
                         if free_at <= now {
                             link.check_now();
                         }

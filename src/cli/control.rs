@@ -7,7 +7,7 @@ use hyper::{Method, StatusCode};
 use super::local::{LocalAgent, complaint};
 use super::print;
 
-/// A transfer takes up to four leases to fail.
+/// A transfer takes up to six leases to fail.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub async fn resign(agent: &LocalAgent) -> Result<(), String> {

@@ -137,9 +137,12 @@ impl Election {
 
     fn cause_to_end(&self, token: u64) -> Option<Ending> {
         let condition = self.fitness.get();
-        let successor_ready = self.leases.outlook().leader.is_some_and(|leader| {
-            leader.record.token == token && !leader.record.nominee.is_empty() && leader.record.next != 0
-        });
+        let outlook = self.leases.outlook();
+        // In a hold-back the successor could not take over, and its place would lapse.
+        let successor_ready = outlook.hold_back.is_none()
+            && outlook.leader.is_some_and(|leader| {
+                leader.record.token == token && !leader.record.nominee.is_empty() && leader.record.next != 0
+            });
         let gone = !condition.is_sound();
         Some(match () {
             () if self.term.borrow().is_none() => Ending::Resigned,

@@ -51,8 +51,8 @@ pub enum TransferError {
     NoLeader,
     #[error("{0} did not take over: no agent of that name is in the group, or its app is not healthy")]
     NotTaken(String),
-    #[error("Redis cannot be reached")]
-    Unreachable,
+    #[error("Redis is away or holding back")]
+    CannotTell,
 }
 
 pub struct Election {
@@ -178,11 +178,14 @@ impl Election {
         let lease = Duration::from_micros(self.leases.timing().lease);
         let nominate = async |nominee: &str| {
             let question = Question::Nominate { name: LEADER.into(), nominee: nominee.into() };
-            tokio::time::timeout(lease, self.leases.put(question)).await.map_err(|_| TransferError::Unreachable)
+            tokio::time::timeout(lease, self.leases.put(question)).await.map_err(|_| TransferError::CannotTell)
         };
         if leads(self) && self.leases.outlook().reachable {
             return Ok(());
         }
+        // Nobody can take over during a hold-back, so the successor's time counts from its end.
+        let is_open = |election: &Self| election.leases.outlook().hold_back.is_none();
+        tokio::time::timeout(2 * lease, self.wait_for(is_open)).await.map_err(|_| TransferError::CannotTell)?;
         if nominate(successor).await? != Answer::Done {
             return Err(TransferError::NoLeader);
         }
@@ -190,6 +193,7 @@ impl Election {
             return Ok(());
         }
         nominate("").await?;
-        Err(TransferError::NotTaken(successor.into()))
+        // It may have taken over just before the withdrawal.
+        if leads(self) { Ok(()) } else { Err(TransferError::NotTaken(successor.into())) }
     }
 }

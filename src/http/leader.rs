@@ -77,7 +77,7 @@ pub async fn transfer(election: &Rc<Election>, mut params: Params) -> Reply {
     let (running, successor) = (election.clone(), to.clone());
     match tokio::task::spawn_local(async move { running.transfer(&successor).await }).await {
         Ok(Ok(())) => Ok(reply::json(StatusCode::OK, &json!({"name": to}))),
-        Ok(Err(TransferError::Unreachable)) | Err(_) => Err(Problem::cannot_tell(election)),
+        Ok(Err(TransferError::CannotTell)) | Err(_) => Err(Problem::cannot_tell(election)),
         Ok(Err(error)) => Err(Problem::new(StatusCode::CONFLICT, error.to_string())),
     }
 }

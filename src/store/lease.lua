@@ -838,7 +838,7 @@ end
 function ops.nominate(name, nominee)
   local r = load(name)
   if not is_live(r) then
-    return 'G'
+    return group.held_back and 'U' or 'G'
   end
   r.nominee, r.next = nominee, 0
   save(name, r)

@@ -110,6 +110,33 @@ fn groups_with_odd_names_do_not_meet() {
 }
 
 #[test]
+fn a_transfer_during_a_hold_back_waits_for_its_end() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 4);
+    for successor in [1, 2, 3] {
+        redis.run("HDEL tenure:{test} group");
+        until("the hold-back", || group[0].status()["redis"]["hold_back"] == true);
+        assert_eq!(group[0].ask(&format!("POST /leader/transfer?to=pod-{successor}")).status, 200);
+    }
+    until("three changes and no more", || group[0].changes() == (3.0, 0.0));
+}
+
+#[test]
+fn a_leader_does_not_step_down_into_a_hold_back_that_began_after_the_nomination() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 4);
+    group.relays[1].cut();
+    let mut transfer = group[2].begin("POST /leader/transfer?to=pod-1");
+    until("the nomination", || redis.get::<String>("HGET tenure:{test} leader").ends_with("pod-1"));
+    redis.run("HDEL tenure:{test} group");
+    until("the hold-back", || group[0].status()["redis"]["hold_back"] == true);
+    group.relays[1].heal();
+    let expected = if transfer.receive().unwrap().status == 200 { 1 } else { 0 };
+    group[expected].await_term();
+    until("no other change", || group[expected].changes() == (expected as f64, 0.0));
+}
+
+#[test]
 fn a_newer_format_is_left_alone() {
     let redis = Redis::start();
     redis.run("HSET tenure:{test} format 2");

@@ -156,5 +156,5 @@ fn the_store_answers_as_a_real_server_does() {
             last = Some(expected.0);
         }
     }
-    assert_eq!(kinds.len(), 34, "every op must have met each of its outcomes");
+    assert_eq!(kinds.len(), 35, "every op must have met each of its outcomes");
 }

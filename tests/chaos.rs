@@ -4,15 +4,14 @@
 
 mod support;
 
-use std::collections::BTreeSet;
-use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use support::agent::Agent;
+use support::callers::{Claims, SharedLock};
 use support::http::Client;
-use support::judge::{Grants, Judge};
+use support::judge::Judge;
 use support::redis::Redis;
 use support::relay::Relay;
 use support::topology::{Cluster, Sentinels};
@@ -21,6 +20,10 @@ use support::{Signal, together, until};
 const AGENTS: usize = 3;
 const LEASE: Duration = Duration::from_secs(2);
 const TOPOLOGIES: [&str; 4] = ["single", "quorum", "sentinel", "cluster"];
+/// Agents that grant nothing break no promise. A usual minute has 500 locks and 150 claims or more.
+/// These floors leave room for an unlucky run of faults on a slow machine.
+const FEWEST_LOCKS_A_MINUTE: usize = 100;
+const FEWEST_CLAIMS_A_MINUTE: usize = 30;
 
 enum Servers {
     /// With each agent's relay to each server.
@@ -99,8 +102,8 @@ fn freeze(process: &support::Process, span: Duration) {
 /// What callers were granted. Their leases are no longer than the agents', so no fault excuses an overlap.
 #[derive(Default)]
 struct Work {
-    locks: Mutex<Grants>,
-    claims: Mutex<(BTreeSet<u64>, usize)>,
+    lock: SharedLock,
+    claims: Claims,
 }
 
 impl Work {
@@ -109,29 +112,24 @@ impl Work {
         let key = start.elapsed().as_millis() as u64 / 200;
         let claim = client.ask(&format!("POST /once/chaos?key={key}&keep=1800ms&timeout=500ms")).ok()?;
         if claim.status == 200 && asked.elapsed() < LEASE / 2 {
-            let mut claims = self.claims.lock().unwrap();
-            claims.1 += usize::from(!claims.0.insert(key));
+            self.claims.record(key.to_string());
         }
-        let asked = Instant::now();
-        let token = client
-            .ask("POST /locks/chaos?hold=true&wait=500ms&timeout=500ms")
-            .ok()
-            .filter(|lock| lock.status == 200)?
-            .token();
-        // It is in use for as long as the first line allows, up to a moment. A killed agent frees nothing.
-        let good_until = asked + Duration::from_millis(client.next()?["until_ms"].as_u64()?);
-        for _ in 0..5 {
-            let mut locks = self.locks.lock().unwrap();
-            let now = Instant::now();
-            (now < good_until).then(|| locks.yes(token, port, now))?;
-            drop(locks);
-            sleep(Duration::from_millis(10));
-        }
-        Some(())
+        self.lock.hold_briefly("chaos", port)
     }
 }
 
-fn storm(topology: &str, seed: u64, length: Duration) -> (String, usize) {
+/// How one topology fared.
+struct Report {
+    topology: &'static str,
+    faults: usize,
+    terms: usize,
+    locks: usize,
+    claims: usize,
+    overlaps: usize,
+    longest_gap: Duration,
+}
+
+fn storm(topology: &'static str, seed: u64, length: Duration) -> Report {
     let (mut rng, mut servers) = (Rng::with_seed(seed), Servers::start(topology));
     let mut agents: Vec<_> =
         (0..AGENTS).map(|agent| Agent::with(&format!("pod-{agent}"), &servers.flags(agent))).collect();
@@ -169,17 +167,21 @@ fn storm(topology: &str, seed: u64, length: Duration) -> (String, usize) {
             sleep(LEASE.mul_f64(rng.f64()));
         }
     });
-    let (terms, locks, claims) =
-        (std::mem::take(&mut *judge.terms.lock().unwrap()), work.locks.lock().unwrap(), work.claims.lock().unwrap());
+    let terms = std::mem::take(&mut *judge.terms.lock().unwrap());
     let gaps = terms
         .spans
         .values()
         .zip(terms.spans.values().skip(1))
         .map(|(one, next)| next.first_heard.saturating_duration_since(one.last_asked));
-    let (gap, overlaps) =
-        (gaps.max().unwrap_or_default().as_secs_f64(), terms.overlaps() + locks.overlaps() + claims.1);
-    let (terms, locks, claims) = (terms.spans.len(), locks.spans.len(), claims.0.len());
-    (format!("| {topology} | {faults} | {terms} | {locks} | {claims} | {overlaps} | {gap:.1} s |"), overlaps)
+    Report {
+        topology,
+        faults,
+        terms: terms.spans.len(),
+        locks: work.lock.grants(),
+        claims: work.claims.granted(),
+        overlaps: terms.overlaps() + work.lock.overlaps() + work.claims.repeated().len(),
+        longest_gap: gaps.max().unwrap_or_default(),
+    }
 }
 
 fn main() {
@@ -187,11 +189,23 @@ fn main() {
     let (seconds, seed) =
         (number("CHAOS_SECONDS").unwrap_or(120), number("SEED").unwrap_or_else(|| fastrand::u64(..1_000_000)));
     println!("SEED={seed}, {seconds} s on each topology, lease {LEASE:?}");
-    let results = together(TOPOLOGIES, |topology| storm(topology, seed, Duration::from_secs(seconds)));
+    let reports = together(TOPOLOGIES, |topology| storm(topology, seed, Duration::from_secs(seconds)));
     println!(
         "| Topology | Faults | Terms | Locks | Claims | Overlaps | Longest without a leader |\n|{}",
         " --- |".repeat(7)
     );
-    results.iter().for_each(|(row, _)| println!("{row}"));
-    assert!(results.iter().all(|(_, overlaps)| *overlaps == 0), "the promise was broken");
+    for Report { topology, faults, terms, locks, claims, overlaps, longest_gap } in &reports {
+        let gap = longest_gap.as_secs_f64();
+        println!("| {topology} | {faults} | {terms} | {locks} | {claims} | {overlaps} | {gap:.1} s |");
+    }
+    assert!(reports.iter().all(|report| report.overlaps == 0), "the promise was broken");
+    let fewest_locks = seconds as usize * FEWEST_LOCKS_A_MINUTE / 60;
+    let fewest_claims = seconds as usize * FEWEST_CLAIMS_A_MINUTE / 60;
+    for Report { topology, locks, claims, .. } in reports {
+        assert!(locks >= fewest_locks, "{topology} granted {locks} locks; it takes {fewest_locks} to show anything");
+        assert!(
+            claims >= fewest_claims,
+            "{topology} granted {claims} claims; it takes {fewest_claims} to show anything"
+        );
+    }
 }

@@ -3,6 +3,7 @@
 
 pub mod agent;
 pub mod app;
+pub mod callers;
 pub mod group;
 pub mod http;
 pub mod judge;

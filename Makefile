@@ -14,7 +14,7 @@ demo:
 	python3 scripts/demo.py
 
 test:
-	@scripts/tools.sh build redis test python
+	@scripts/tools.sh build redis test python released
 	cargo test --locked --lib --test simulation
 	$(AGENT_TESTS)
 	cargo test --locked --test agent -- --test-threads 1 alone_

@@ -6,6 +6,8 @@ set -euo pipefail
 ROOT=$(dirname "$(realpath "$0")")/..
 TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/tenure
 PATH=$PATH:/usr/sbin
+# The last release, which this checkout's agent must be able to share a group with.
+RELEASED_COMMIT=dbb9b47
 
 die() { echo "tools.sh: $*" >&2; exit 1; }
 has() { command -v "$1" >/dev/null || [[ -e $1 ]]; }
@@ -43,6 +45,23 @@ conda() {
   micromamba create -y -q -p "$TOOLS/$1" -c conda-forge "${@:3}"
 }
 
+# Builds the released agent from this repository's history, once for each RELEASED_COMMIT.
+released() {
+  local folder=$TOOLS/released
+  if [[ -x $folder/tenure && $(cat "$folder/commit" 2>/dev/null) == "$RELEASED_COMMIT" ]]; then return 0; fi
+  git -C "$ROOT" cat-file -e "$RELEASED_COMMIT^{commit}" 2>/dev/null ||
+    die "the released agent is built from commit $RELEASED_COMMIT, which this checkout lacks;" \
+      "in a shallow clone, run: git fetch --unshallow"
+  rm -rf "$folder/source" "$folder/commit"
+  mkdir -p "$folder/source"
+  # With the commit's own file times, cargo could take another release's build for this one's.
+  git -C "$ROOT" archive "$RELEASED_COMMIT" | tar --extract --touch --directory "$folder/source"
+  cargo build --locked --manifest-path "$folder/source/Cargo.toml" --target-dir "$folder/target"
+  install "$folder/target/debug/tenure" "$folder/tenure"
+  echo "$RELEASED_COMMIT" >"$folder/commit"
+  rm -rf "$folder/source" "$folder/target"
+}
+
 for set; do
   case $set in
     build)
@@ -51,6 +70,10 @@ for set; do
       ;;
     redis) system redis-server:redis-server:redis python3 ;;
     test) system promtool:prometheus haproxy openssl git lua5.4:lua5.4:lua make curl node:nodejs javac:default-jdk-headless:java-devel ;;
+    released)
+      system git
+      released
+      ;;
     python)
       if ! cmp -s "$ROOT/scripts/requirements.txt" "$TOOLS/python/requirements.txt"; then
         python3 -c 'import ensurepip' 2>/dev/null || system python3-venv

@@ -1,19 +1,55 @@
 //! A real `tenure agent` process.
 
+use std::ffi::OsStr;
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::http::{Client, Response};
-use super::{Port, Process, eventually, until};
+use super::{Port, Process, Signal, eventually, until};
 
 pub const LEASE: &str = "2s";
 
+#[derive(Clone, Copy, Debug)]
+pub enum Version {
+    /// Built from this checkout.
+    Current,
+    /// The last release, which `scripts/tools.sh released` builds.
+    Released,
+}
+
+impl Version {
+    fn program(self) -> PathBuf {
+        match self {
+            Self::Current => env!("CARGO_BIN_EXE_tenure").into(),
+            Self::Released => {
+                let cache = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+                let cache = cache.map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+                cache.join("tenure/released/tenure")
+            }
+        }
+    }
+
+    fn command(self) -> Command {
+        let mut command = Command::new(self.program());
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).stdin(Stdio::null());
+        command
+    }
+
+    /// The group is `test` and the lease [`LEASE`], unless `flags` say otherwise.
+    pub fn agent(self, flags: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = self.command();
+        command.arg("agent").args(flags);
+        command.env("TENURE_NAME", "test").env("TENURE_LEASE", LEASE).env("TENURE_LOG_FORMAT", "json");
+        command
+    }
+}
+
 pub fn tenure() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tenure"));
-    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).stdin(Stdio::null());
-    command
+    Version::Current.command()
 }
 
 /// The exit code, and all that was printed.
@@ -37,23 +73,27 @@ impl Agent {
     }
 
     /// The group is `test` and the lease [`LEASE`], unless `flags` say otherwise.
-    pub fn with(id: &str, flags: &[impl AsRef<std::ffi::OsStr>]) -> Self {
-        let mut command = tenure();
-        command
-            .arg("agent")
-            .args(flags)
-            .env("TENURE_NAME", "test")
-            .env("TENURE_LEASE", LEASE)
-            .env("TENURE_LOG_FORMAT", "json");
-        Self::launch(id, command)
+    pub fn with(id: &str, flags: &[impl AsRef<OsStr>]) -> Self {
+        Self::launch(id, Version::Current.agent(flags))
     }
 
     pub fn launch(id: &str, mut command: Command) -> Self {
-        let (port, metrics_port, log) = (Port::reserve(), Port::reserve(), NamedTempFile::new().unwrap());
+        let log = NamedTempFile::new().unwrap();
+        command.stderr(log.reopen().unwrap());
+        Self::spawn(id, command, log)
+    }
+
+    /// [`Self::log`] then stays empty.
+    pub fn logging_to(stderr: impl Into<Stdio>, id: &str, flags: &[impl AsRef<OsStr>]) -> Self {
+        let mut command = Version::Current.agent(flags);
+        command.stderr(stderr);
+        Self::spawn(id, command, NamedTempFile::new().unwrap())
+    }
+
+    fn spawn(id: &str, mut command: Command, log: NamedTempFile) -> Self {
+        let (port, metrics_port) = (Port::reserve(), Port::reserve());
         command.env("TENURE_ID", id).env("TENURE_LISTEN", port.number.to_string());
-        command
-            .env("TENURE_METRICS_LISTEN", format!("127.0.0.1:{}", metrics_port.number))
-            .stderr(log.reopen().unwrap());
+        command.env("TENURE_METRICS_LISTEN", format!("127.0.0.1:{}", metrics_port.number));
         let mut agent = Self { id: id.into(), port, metrics_port, process: Process::spawn(&mut command), command, log };
         agent.await_serving();
         agent
@@ -70,6 +110,24 @@ impl Agent {
         self.process.kill();
         self.process = Process::spawn(&mut self.command);
         self.await_serving();
+    }
+
+    /// Sends SIGTERM, and checks that it exits cleanly.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.process.signal(Signal::TERM);
+        assert!(self.process.exit().success(), "{} did not exit cleanly", self.id);
+    }
+
+    /// As in a rollout: stops it, and starts `version` with the same settings and ports.
+    pub fn replace_with(&mut self, version: Version) {
+        self.stop();
+        let mut command = version.command();
+        command.args(self.command.get_args());
+        command.envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.stderr(File::options().append(true).open(self.log.path()).unwrap());
+        self.command = command;
+        self.restart();
     }
 
     pub fn url(&self) -> String {

@@ -14,6 +14,7 @@ mod jobs;
 mod limits;
 mod locks;
 mod once;
+mod rollout;
 mod run;
 mod schedule;
 mod security;

@@ -6,7 +6,7 @@ IMAGE ?= localhost/tenure:dev
 AGENT_TESTS := cargo test --locked --test agent -- --test-threads 8 --skip alone_
 HOST := $(shell rustc --print host-tuple 2>/dev/null)
 
-.PHONY: demo test test-versions lint e2e chaos bench image manifests picture
+.PHONY: demo test test-versions simulate lint e2e chaos bench image manifests picture
 
 demo:
 	@scripts/tools.sh build redis
@@ -27,6 +27,14 @@ test-versions:
 		cargo test --locked --test simulation equivalence; \
 		$(AGENT_TESTS) election:: faults:: locks:: once:: security:: topologies::; \
 	done
+
+# Tries SEEDS seeds from FIRST_SEED on, which is random unless it is given.
+simulate:
+	@scripts/tools.sh build
+	@set -e; first=$(or $(FIRST_SEED),$$(od -An -N4 -tu4 /dev/urandom | tr -d ' ')); \
+		export FIRST_SEED=$$first SEEDS=$(or $(SEEDS),100000); \
+		echo "FIRST_SEED=$$FIRST_SEED SEEDS=$$SEEDS"; \
+		cargo test --locked --test simulation every_seed -- --nocapture
 
 lint:
 	@scripts/tools.sh build redis python lint

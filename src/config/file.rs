@@ -11,13 +11,12 @@ use serde::{Deserialize, Deserializer};
 
 use super::jobs::{self, JobEntry};
 use super::sources::{declared, flag};
+use super::yaml::{self, SPACE_AFTER_COLON, same_key};
 use crate::jobs::Job;
 use crate::text;
 
 /// The most that a ConfigMap holds.
 const LARGEST_FILE: u64 = 1024 * 1024;
-/// Text pasted from a web page can have a no-break space there.
-const SPACE_AFTER_COLON: &str = "write `key: value`, with an ordinary space after the colon";
 
 pub struct File {
     pub path: PathBuf,
@@ -37,20 +36,21 @@ pub fn read(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<File, String> {
-    // A snippet of the file could show a password.
-    let options = serde_saphyr::options! { with_snippet: false };
-    let contents = serde_saphyr::from_reader_with_options::<_, Option<Contents>>(bytes.as_slice(), options);
-    let contents = contents.map_err(|cause| format!("{}: {}", path.display(), explain(&cause)))?.unwrap_or_default();
-    let jobs = jobs::check(contents.jobs).map_err(|cause| format!("{}: {cause}", path.display()))?;
+    let in_file = |cause: String| format!("{}: {cause}", path.display());
+    let text = decode(&bytes).map_err(in_file)?;
+    let contents = yaml::parse::<Option<Contents>>(&text).map_err(in_file)?.unwrap_or_default();
+    let jobs = jobs::check(contents.jobs, &text).map_err(in_file)?;
     Ok(File { path: path.into(), bytes, settings: contents.settings, jobs })
 }
 
-fn explain(error: &serde_saphyr::Error) -> String {
-    let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    match error {
-        serde_saphyr::Error::Unexpected { expected: "mapping start", .. } => format!("{message}; {SPACE_AFTER_COLON}"),
-        _ => message,
+/// UTF-8, or UTF-16 after a byte order mark, as YAML allows.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let sound_lines = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
+        return Err(format!("line {} is not UTF-8 text; save the file as UTF-8", sound_lines + 1));
     }
+    Ok(text.into_owned())
 }
 
 #[derive(Default)]
@@ -82,14 +82,12 @@ impl<'de> Visitor<'de> for Contents {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         let command = declared();
         let args = || command.get_arguments().filter(|arg| flag(arg) != "config");
-        // app-probe, app_probe and appProbe are one key.
-        let bare = |key: &str| key.trim().replace(['-', '_'], "").to_lowercase();
         while let Some(key) = map.next_key::<String>()? {
-            if bare(&key) == "jobs" {
+            if same_key(&key, "jobs") {
                 self.jobs.extend(map.next_value::<Option<Vec<JobEntry>>>()?.unwrap_or_default());
                 continue;
             }
-            let Some(arg) = args().find(|arg| bare(flag(arg)) == bare(&key)) else {
+            let Some(arg) = args().find(|arg| same_key(flag(arg), &key)) else {
                 return Err(de::Error::custom(unknown_key(&key, args().map(flag).chain(["jobs"]))));
             };
             // Read as text, so that a password such as 0123 or a name such as `no` stays as written.

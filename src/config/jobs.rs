@@ -6,6 +6,8 @@ use std::time::Duration;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method};
 use serde::Deserialize;
+use serde_json::Value;
+use serde_saphyr::Spanned;
 
 use crate::client::Endpoint;
 use crate::jobs::Job;
@@ -30,30 +32,31 @@ pub struct JobEntry {
     url: String,
     method: Option<String>,
     headers: Option<BTreeMap<String, String>>,
-    body: Option<String>,
+    body: Option<Spanned<Value>>,
     timeout: Option<String>,
-    retries: Option<u32>,
+    retries: Option<String>,
     #[serde(alias = "leader-only", alias = "leader_only")]
-    leader_only: Option<bool>,
+    leader_only: Option<String>,
     #[serde(alias = "starting-deadline", alias = "starting_deadline")]
     starting_deadline: Option<String>,
 }
 
-pub fn check(entries: Vec<JobEntry>) -> Result<Vec<Job>, String> {
+/// `yaml` is the text that the entries were read from.
+pub fn check(entries: Vec<JobEntry>, yaml: &str) -> Result<Vec<Job>, String> {
     if entries.len() > MOST_JOBS {
         return Err(format!("there can be at most {MOST_JOBS} jobs"));
     }
     let mut names = BTreeSet::new();
     let jobs = entries.into_iter().map(|entry| {
         let name = entry.name.clone();
-        let job = entry.check().map_err(|why| format!("job {name:?}: {why}"))?;
+        let job = entry.check(yaml).map_err(|why| format!("job {name:?}: {why}"))?;
         if names.insert(job.name.clone()) { Ok(job) } else { Err(format!("two jobs are named {name:?}")) }
     });
     jobs.collect()
 }
 
 impl JobEntry {
-    fn check(self) -> Result<Job, String> {
+    fn check(self, yaml: &str) -> Result<Job, String> {
         let duration = |key: &str, text: &Option<String>| {
             text.as_deref()
                 .map(|text| text::duration_from(text, SHORTEST).map_err(|why| format!("{key} {why}")))
@@ -67,11 +70,7 @@ impl JobEntry {
         };
         let method = self.method.as_deref().unwrap_or("POST").trim().to_ascii_uppercase();
         let known = [Method::POST, Method::PUT, Method::PATCH, Method::GET, Method::DELETE];
-        let body = self.body.unwrap_or_default();
-        let retries = self.retries.unwrap_or(0);
-        if retries > MOST_RETRIES {
-            return Err(format!("retries must be at most {MOST_RETRIES}"));
-        }
+        let body = self.body.map(|body| body_text(body, yaml)).unwrap_or_default();
         Ok(Job {
             name: text::name(self.name.trim()).map_err(|why| format!("name {why}"))?,
             schedule,
@@ -83,11 +82,36 @@ impl JobEntry {
             headers: headers(self.headers.unwrap_or_default(), &body)?,
             body: body.into(),
             timeout: duration("timeout", &self.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
-            retries,
-            leader_only: self.leader_only.unwrap_or(false),
+            retries: self.retries.as_deref().map_or(Ok(0), retries)?,
+            leader_only: self.leader_only.as_deref().map_or(Ok(false), leader_only)?,
             starting_deadline: duration("startingDeadline", &self.starting_deadline)?
                 .unwrap_or(DEFAULT_STARTING_DEADLINE),
         })
+    }
+}
+
+fn retries(text: &str) -> Result<u32, String> {
+    match serde_saphyr::from_str(text) {
+        Ok(count @ ..=MOST_RETRIES) => Ok(count),
+        _ => Err(format!("retries must be a whole number from 0 to {MOST_RETRIES}")),
+    }
+}
+
+/// Takes yes, no, on and off too, which the rest of the file reads as text.
+fn leader_only(text: &str) -> Result<bool, String> {
+    serde_saphyr::from_str(text).map_err(|_| "leaderOnly must be true or false".into())
+}
+
+/// A mapping or a list is sent as JSON, and anything else as it was written.
+fn body_text(body: Spanned<Value>, yaml: &str) -> String {
+    match body.value {
+        Value::String(text) => text,
+        Value::Object(_) | Value::Array(_) => body.value.to_string(),
+        // As a value, 1.10 has become 1.1.
+        Value::Number(_) | Value::Bool(_) | Value::Null => {
+            let written = body.defined.span();
+            yaml.chars().skip(written.offset() as usize).take(written.len() as usize).collect()
+        }
     }
 }
 

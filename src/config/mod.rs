@@ -3,6 +3,7 @@
 pub mod file;
 mod jobs;
 mod sources;
+mod yaml;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -9,7 +9,7 @@ use crate::support::agent::Agent;
 use crate::support::app::{App, Call, Gate};
 use crate::support::group::Group;
 use crate::support::redis::Redis;
-use crate::support::{Signal, until};
+use crate::support::{Signal, eventually, until};
 
 pub fn config(jobs: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
@@ -79,6 +79,34 @@ fn the_request_is_as_configured_and_every_agent_shows_the_outcome() {
     until("the success to be shared", || group[0].metric("tenure_job_last_success_timestamp_seconds") > 0.0);
     assert!(group[0].status()["jobs"][0]["next_run"].is_string());
     assert!(!format!("{}{}", group[0].log(), group[0].status()).contains("s3cret"));
+}
+
+#[test]
+fn a_mapping_or_list_as_the_body_is_sent_as_json_and_any_other_as_written() {
+    const JSON: Option<&str> = Some("application/json");
+    let bodies = [
+        ("{a: 1, b: [true, ~, 1.5, 缓存]}", r#"{"a":1,"b":[true,null,1.5,"缓存"]}"#, JSON),
+        ("[NO, on, 01234, 1_000, '7']", r#"["NO","on","01234","1_000","7"]"#, JSON),
+        ("{}", "{}", JSON),
+        ("&price 1.10", "1.10", JSON),
+        ("*price", "1.10", JSON),
+        ("0x1F", "0x1F", None),
+        ("True", "True", None),
+        ("a=1", "a=1", None),
+        ("~", "", None),
+    ];
+    let (redis, app) = (Redis::start(), App::start());
+    let mut jobs = String::new();
+    for (index, (written, ..)) in bodies.iter().enumerate() {
+        jobs += &format!("- {{name: {index}, every: 1s, leaderOnly: yes, url: '{}', body: {written}}}\n", app.url());
+    }
+    let config = config(&jobs);
+    let _agent = agent(0, &redis, &config);
+    for (index, (_, sent, content_type)) in bodies.into_iter().enumerate() {
+        let is_this_job = |call: &Call| call.headers["idempotency-key"].starts_with(&format!("{index}@"));
+        let call = eventually("the job's call", || app.calls().into_iter().find(is_this_job));
+        assert_eq!((call.body.as_str(), call.headers.get("content-type").map(String::as_str)), (sent, content_type));
+    }
 }
 
 #[test]

@@ -75,6 +75,12 @@ fn a_wrong_setting_fails_at_start_naming_it_and_the_fix() {
         ("redis-password:hunter2".into(), &[], "expected mapping"),
         (base.replacen(' ', "\u{a0}", 1), &[], "line 1, column 1; write `key: value`, with an ordinary space"),
         (job("every: 1m, headers: {X-Team: }"), &[], "null is not allowed here at line 4"),
+        (job("every: 1m, body: {commit: 12e4567}"), &[], "put it in quotes"),
+        (job("every: 1m, retries: many"), &[], "retries must be a whole number from 0 to 100"),
+        (job("every: 1m, retries: 101"), &[], "retries must be a whole number from 0 to 100"),
+        (job("every: 1m, headers: *missing"), &[], "unless it is an alias, put it in quotes"),
+        (job("every: 1m, headers: {X-Team: }"), &[], "give a value"),
+        (format!("{base}jobs:\n{}a", "- ".repeat(400_000)), &[], "line 4"),
         (job("every: 1m, headers: {X-Team: 商店}"), &[], "x-team must be one line of ASCII text"),
         (format!("{base}\tlease: 5s"), &[], "line"),
         (format!("{base}redis-password-file: /no/such"), &[], "cannot read /no/such"),
@@ -95,6 +101,75 @@ fn a_wrong_setting_fails_at_start_naming_it_and_the_fix() {
         assert!(code == 2 && text.contains(cause) && !text.contains("hunter2"), "{cause}: {text}");
     }
     assert!(outcome(tenure().arg("agent").env("TENURE_LEESE", "5s")).1.contains("did you mean TENURE_LEASE?"));
+}
+
+/// What an agent says as it refuses to start with this file.
+#[track_caller]
+fn refusal(bytes: impl AsRef<[u8]>) -> String {
+    let (code, text) = outcome(tenure().args(["check", "--config"]).arg(file(bytes).path()));
+    assert_eq!(code, 2, "{text}");
+    text
+}
+
+#[test]
+fn a_file_in_another_encoding_is_refused_with_the_line_and_the_cure() {
+    let text = refusal(b"name: a\n# caf\xe9\nlease: 5s\n");
+    assert!(text.contains("line 2 is not UTF-8 text; save the file as UTF-8"), "{text}");
+}
+
+#[test]
+fn a_schedule_that_needs_quotes_is_refused_with_the_cure() {
+    for cron in ["*/5 * * * *", "* * * * *", "@daily"] {
+        for jobs in [
+            format!("- name: a@b\n  cron: {cron}\n  url: http://localhost"),
+            format!("- cron: {cron}\n  name: a@b\n  url: http://localhost"),
+            format!("- {{name: a@b, cron: {cron}, url: 'http://localhost'}}"),
+        ] {
+            let text = refusal(format!("jobs:\n{jobs}\n"));
+            assert!(text.contains("job \"a@b\": ") && text.contains("must be in quotes"), "{jobs}: {text}");
+            assert!(!text.contains("anchor"), "{text}");
+        }
+    }
+}
+
+#[test]
+fn an_error_inside_a_job_names_that_job() {
+    let sound = |name: &str| format!("  - name: {name}\n    every: 1m\n    url: http://localhost\n");
+    let between_others = |job: &str| format!("# 缓存\njobs:\n{}  - {job}\n{}", sound("first"), sound("last"));
+    for mistake in [
+        "evry: 1m",
+        "every: soon",
+        "every: [1m]",
+        "retries: many",
+        "retries: -1",
+        "leaderOnly: perhaps",
+        "headers: hunter2",
+        "headers: {name: [hunter2]}",
+        "headers: *missing",
+        "url: http://localhost/again",
+    ] {
+        for job in [
+            format!("name: wrong\n    url: http://localhost\n    {mistake}"),
+            format!("{{url: 'http://localhost', {mistake}, name: wrong}}"),
+        ] {
+            let text = refusal(between_others(&job));
+            assert!(text.contains("job \"wrong\": ") && !text.contains("hunter2"), "{job}: {text}");
+        }
+    }
+    for (job, label) in [
+        ("name: wrong\n    every: 1m", "job \"wrong\": "),
+        ("name: wrong\n    url: \"http://localhost", "job \"wrong\": "),
+        ("name: wrong\n    body: a: b", "job \"wrong\": "),
+        ("every: 1m\n    url: http://localhost", "job number 2: "),
+        ("wrong", "job number 2: "),
+    ] {
+        let text = refusal(between_others(job));
+        assert!(text.contains(label), "{job}: {text}");
+    }
+    for outside in ["leese: 5s", "lease: [5s]", "redis-password: @hunter2"] {
+        let text = refusal(format!("jobs:\n{}{outside}\n", sound("first")));
+        assert!(!text.contains("job ") && !text.contains("hunter2"), "{text}");
+    }
 }
 
 #[test]

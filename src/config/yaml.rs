@@ -1,0 +1,121 @@
+//! Reads YAML, and explains a mistake in it: what is wrong, in which job, and what to write instead.
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::granit_parser::{Event, Parser};
+use serde_saphyr::{Error, UserMessageFormatter};
+
+use crate::text;
+
+/// Text pasted from a web page can have a no-break space there.
+pub const SPACE_AFTER_COLON: &str = "write `key: value`, with an ordinary space after the colon";
+/// Cron expressions start with these. To YAML, the first starts an alias and the second is reserved.
+const SPECIAL_FIRST_CHARACTERS: [char; 2] = ['*', '@'];
+
+pub fn parse<T: DeserializeOwned>(yaml: &str) -> Result<T, String> {
+    let options = serde_saphyr::options! {
+        // A snippet of the file could show a password.
+        with_snippet: false,
+        // In a body that is sent as JSON, NO, 01234 and 1_000 stay text.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        underscored_numbers_as_strings: true,
+    };
+    serde_saphyr::from_str_with_options(yaml, options).map_err(|error| explain(yaml, &error))
+}
+
+/// app-probe, app_probe and appProbe are one key.
+pub fn same_key(one: &str, other: &str) -> bool {
+    let bare = |key: &str| key.trim().replace(['-', '_'], "").to_lowercase();
+    bare(one) == bare(other)
+}
+
+fn explain(yaml: &str, error: &Error) -> String {
+    let Some(location) = error.location() else { return describe(error) };
+    let position = location.span().offset() as usize;
+    let before: String = yaml.chars().take(position).collect();
+    let at_fault = &yaml[before.len()..];
+    let message = if needs_quotes(at_fault) {
+        format!("a value that starts with * or @ must be in quotes, as in \"*/5 * * * *\", at line {}", location.line())
+    } else {
+        describe(error)
+    };
+    // The parser stops at such a character, and the job's name may come after it.
+    let readable = match at_fault.strip_prefix(SPECIAL_FIRST_CHARACTERS) {
+        Some(rest) => format!("{before}x{rest}"),
+        None => yaml.to_owned(),
+    };
+    match job_at(&readable, position) {
+        Some(job) => format!("job {job}: {message}"),
+        None => message,
+    }
+}
+
+/// The library's words, with the cure where they give none.
+fn describe(error: &Error) -> String {
+    let message = error.render_with_formatter(&UserMessageFormatter);
+    match error {
+        Error::Unexpected { expected: "mapping start", .. } => format!("{message}; {SPACE_AFTER_COLON}"),
+        Error::NullIntoString { .. } => format!("{message}; give a value, or \"\" for an empty one"),
+        Error::NonFiniteFloat { .. } => format!("{message}; put it in quotes"),
+        Error::UnknownAnchor { .. } => format!("{message}; unless it is an alias, put it in quotes"),
+        _ => message,
+    }
+}
+
+fn needs_quotes(value: &str) -> bool {
+    let is_alias = value.strip_prefix('*').is_some_and(|name| name.starts_with(char::is_alphanumeric));
+    value.starts_with(SPECIAL_FIRST_CHARACTERS) && !is_alias
+}
+
+/// The name, or else the number, of the job that covers the character at `position`.
+fn job_at(yaml: &str, position: usize) -> Option<String> {
+    let nodes = outline(yaml);
+    let (_, jobs) = nodes.first()?.entries().find(|(key, _)| same_key(key, "jobs"))?;
+    let index = jobs.children.iter().position(|job| (job.start..job.end).contains(&position))?;
+    let name = jobs.children[index].entries().find(|(key, _)| *key == "name");
+    Some(match name.and_then(|(_, name)| text::name(&name.text).ok()) {
+        Some(name) => format!("{name:?}"),
+        None => format!("number {}", index + 1),
+    })
+}
+
+/// A scalar, list or mapping, and the characters that it covers.
+struct Node {
+    start: usize,
+    end: usize,
+    /// Empty unless it is a scalar.
+    text: String,
+    /// In a mapping, keys and values alternate.
+    children: Vec<Node>,
+}
+
+impl Node {
+    fn entries(&self) -> impl Iterator<Item = (&str, &Node)> {
+        self.children.chunks_exact(2).map(|entry| (entry[0].text.as_str(), &entry[1]))
+    }
+}
+
+/// The documents, as far as they can be read. What is open at a syntax error covers all the rest.
+fn outline(yaml: &str) -> Vec<Node> {
+    let events = Parser::new_from_str(yaml).map_while(Result::ok);
+    let mut events = events.map(|(event, span)| (event, span.start.index(), span.end.index()));
+    read_children(&mut events).0
+}
+
+/// Reads up to the end of the open list or mapping, and says where that is. The parser limits the depth.
+fn read_children<'a>(events: &mut impl Iterator<Item = (Event<'a>, usize, usize)>) -> (Vec<Node>, usize) {
+    let mut nodes = Vec::new();
+    while let Some((event, start, end)) = events.next() {
+        match event {
+            Event::Scalar(text, ..) => nodes.push(Node { start, end, text: text.into(), children: Vec::new() }),
+            Event::Alias(_) => nodes.push(Node { start, end, text: String::new(), children: Vec::new() }),
+            Event::SequenceStart(..) | Event::MappingStart(..) => {
+                let (children, end) = read_children(events);
+                nodes.push(Node { start, end, text: String::new(), children });
+            }
+            Event::SequenceEnd | Event::MappingEnd => return (nodes, end),
+            _ => {}
+        }
+    }
+    (nodes, usize::MAX)
+}

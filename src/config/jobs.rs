@@ -15,6 +15,8 @@ use crate::schedule::{Cron, Schedule};
 use crate::text;
 
 const MOST_JOBS: usize = 100;
+/// Far more than servers take, and far fewer than would overflow a `HeaderMap`.
+const MOST_HEADERS: usize = 1000;
 const MOST_RETRIES: u32 = 100;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 const DEFAULT_STARTING_DEADLINE: Duration = Duration::from_secs(3600);
@@ -116,6 +118,9 @@ fn body_text(body: Spanned<Value>, yaml: &str) -> String {
 }
 
 fn headers(given: BTreeMap<String, String>, body: &str) -> Result<HeaderMap, String> {
+    if given.len() > MOST_HEADERS {
+        return Err(format!("there can be at most {MOST_HEADERS} headers"));
+    }
     let mut headers = HeaderMap::new();
     for (name, value) in given {
         let name = HeaderName::try_from(name).map_err(|_| "a header's name has a character that HTTP forbids")?;

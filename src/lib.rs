@@ -27,5 +27,6 @@ pub mod store;
 mod client;
 mod clock;
 pub mod lease;
+mod side_thread;
 mod text;
 mod work;

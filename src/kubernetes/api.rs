@@ -4,9 +4,15 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use futures_util::Stream;
 use hyper::{Method, Request, header};
+use kube::core::WatchEvent;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 use tracing::warn;
+
+use super::pod::Pod;
+use crate::side_thread::SideThread;
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -35,7 +41,9 @@ impl From<tokio::time::error::Elapsed> for Failure {
 }
 
 pub struct Api {
-    pub client: kube::Client,
+    client: kube::Client,
+    /// The client reads its token and CA files again every minute, and blocks whichever thread is making a request.
+    thread: SideThread,
     /// For each permission whose use is failing, whether that is for lack of it.
     failing: RefCell<HashMap<&'static str, bool>>,
 }
@@ -47,18 +55,27 @@ impl Api {
         let mut config = kube::Config::incluster()?;
         // A retried patch could land long after it was right.
         config.default_retry = false;
-        Ok(Self { client: config.try_into()?, failing: RefCell::default() })
+        let thread = SideThread::start("kubernetes")?;
+        let client = {
+            let _spawns_there = thread.enter();
+            config.try_into()?
+        };
+        Ok(Self { client, thread, failing: RefCell::default() })
     }
 
-    pub fn request(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Request<Vec<u8>>, Failure> {
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    fn request(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Request<Vec<u8>>, Failure> {
         let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let uri = format!("/api/v1/namespaces/{}/{path}", self.client.default_namespace());
+        let uri = format!("/api/v1/namespaces/{}/{path}", self.namespace());
         let request = Request::builder().method(method).uri(uri).header(header::CONTENT_TYPE, kind);
         request.body(body).map_err(|cause| Failure::Other(cause.to_string()))
     }
 
     /// `permission` is the verb and resource, as RBAC names them.
-    pub async fn send<T: DeserializeOwned>(
+    pub async fn send<T: DeserializeOwned + Send + 'static>(
         &self,
         permission: &'static str,
         method: Method,
@@ -66,11 +83,22 @@ impl Api {
         body: Option<serde_json::Value>,
     ) -> Result<T, Failure> {
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let send =
-            async { Ok(tokio::time::timeout(TIMEOUT, self.client.request(self.request(method, path, body)?)).await??) };
-        let result = send.await;
+        let (client, request) = (self.client.clone(), self.request(method, path, body));
+        let result = self.within_timeout(async move { Ok(client.request(request?).await?) }).await;
         self.note(permission, result.as_ref().err());
         result
+    }
+
+    pub async fn watch_pods(&self, query: &str) -> Result<impl Stream<Item = kube::Result<WatchEvent<Pod>>>, Failure> {
+        let (client, request) = (self.client.clone(), self.request(Method::GET, &format!("pods?{query}"), Vec::new())?);
+        self.within_timeout(async move { Ok(client.request_events(request).await?) }).await
+    }
+
+    async fn within_timeout<T: Send + 'static>(
+        &self,
+        request: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        timeout(TIMEOUT, self.thread.run(request)).await?
     }
 
     pub fn note(&self, permission: &'static str, failure: Option<&Failure>) {

@@ -58,7 +58,7 @@ impl OwnPod {
             }
         };
         let uid = self.metadata.borrow().as_ref().map(|metadata| metadata.uid.clone());
-        let (pod, namespace, now) = (&self.options.pod, self.api.client.default_namespace(), clock::wall());
+        let (pod, namespace, now) = (&self.options.pod, self.api.namespace(), clock::wall());
         json!({
             "metadata": {"generateName": format!("{pod}-")},
             "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": pod, "uid": uid},

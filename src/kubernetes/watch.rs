@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use hyper::Method;
 use kube::core::WatchEvent;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
@@ -49,9 +48,8 @@ impl OwnPod {
     /// A watch that names no version starts with the pod as it is, so nothing is ever missed.
     async fn follow(&self, fitness: &Fitness, restarts: &mut Option<u64>) -> Result<(), Failure> {
         let name = form_urlencoded::byte_serialize(self.options.pod.as_bytes()).collect::<String>();
-        let path = format!("pods?watch=true&fieldSelector=metadata.name%3D{name}&timeoutSeconds={WATCH_SECONDS}");
-        let request = self.api.request(Method::GET, &path, Vec::new())?;
-        let mut events = std::pin::pin!(timeout(TIMEOUT, self.api.client.request_events::<Pod>(request)).await??);
+        let query = format!("watch=true&fieldSelector=metadata.name%3D{name}&timeoutSeconds={WATCH_SECONDS}");
+        let mut events = std::pin::pin!(self.api.watch_pods(&query).await?);
         let end = Instant::now() + Duration::from_secs(WATCH_SECONDS) + TIMEOUT;
         let absent =
             || Failure::Other(format!("no pod is named {:?}; set TENURE_POD from metadata.name", self.options.pod));

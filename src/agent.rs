@@ -8,10 +8,11 @@ use futures_util::future::{LocalBoxFuture, select_all};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tokio::time::timeout;
+use tracing::info;
 
-use crate::config::file::{self, File};
+use crate::config::file::File;
+use crate::config::reload::Reloader;
 use crate::config::{Settings, host_name};
 use crate::election::{Election, Fitness};
 use crate::http::{self, Api, Listen, Port, Scope};
@@ -24,7 +25,6 @@ use crate::status::Parts;
 use crate::store::{self, Leases};
 use crate::work::Work;
 
-const RELOAD_PERIOD: Duration = Duration::from_secs(2);
 /// How long an exiting agent waits for the API server to take its last Event.
 const LAST_EVENT: Duration = Duration::from_millis(500);
 
@@ -35,6 +35,8 @@ pub async fn run(settings: Settings, options: store::Options, file: Option<File>
     let listen = |kind| signal(kind).map_err(|cause| format!("cannot handle signals: {cause}"));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    // Also with no file to reload, as the default for this signal is to die without a release.
+    let sighup = listen(SignalKind::hangup())?;
     raise_descriptor_limit();
     let (app_listeners, listen) = bind("--listen", settings.listen, Scope::Loopback)?;
     let (metrics_listeners, metrics_listen) = bind("--metrics-listen", settings.metrics_listen, Scope::Everywhere)?;
@@ -76,7 +78,10 @@ pub async fn run(settings: Settings, options: store::Options, file: Option<File>
         let election = election.clone();
         vital.push(("the pod watch", async move { pod.run(&election).await }.boxed_local()));
     }
-    vital.extend(file.map(|file| ("the config reloader", reload(file, jobs).boxed_local())));
+    if let Some(file) = file {
+        let reloader = Reloader::new(file, jobs).map_err(|cause| format!("cannot follow the config file: {cause}"))?;
+        vital.push(("the config reloader", reloader.run(sighup).boxed_local()));
+    }
 
     let (report, transitions) = mpsc::channel(16);
     let events = pod.map(|pod| spawn_local(async move { pod.record_events(transitions).await }));
@@ -123,35 +128,6 @@ fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails, the listeners allow fewer connections.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-}
-
-/// Reads the file anew rather than watching it: a ConfigMap changes by swapping a link above it.
-async fn reload(file: File, jobs: Rc<Jobs>) {
-    jobs.replace(file.jobs);
-    let (mut seen, mut applied) = (Ok(file.bytes.clone()), Ok(file.bytes));
-    loop {
-        sleep(if seen == applied { RELOAD_PERIOD } else { RELOAD_PERIOD / 10 }).await;
-        let current = file::read(&file.path);
-        // Contents count once they have been read twice, as an editor may be halfway through saving.
-        if std::mem::replace(&mut seen, current.clone()) != current || current == applied {
-            continue;
-        }
-        applied = current.clone();
-        match current.and_then(|bytes| file::parse(&file.path, bytes)) {
-            Ok(edited) => {
-                if edited.settings != file.settings {
-                    warn!("the config file's settings changed; all but jobs need a restart");
-                }
-                info!(jobs = edited.jobs.len(), "reloaded the config file");
-                jobs.refusal.take();
-                jobs.replace(edited.jobs);
-            }
-            Err(reason) => {
-                warn!(reason, "the config file's edit is refused; the old jobs stay");
-                jobs.refusal.replace(Some(reason));
-            }
-        }
-    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 pub mod file;
 mod jobs;
+pub mod reload;
 mod sources;
 mod yaml;
 

@@ -14,6 +14,7 @@ mod jobs;
 mod limits;
 mod locks;
 mod once;
+mod reload;
 mod rollout;
 mod run;
 mod schedule;

@@ -7,6 +7,7 @@ pub mod cli;
 
 mod agent;
 mod config;
+mod log;
 
 mod http;
 mod metrics;

@@ -11,10 +11,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
-use tracing_subscriber::prelude::*;
 
-use crate::agent;
-use crate::config::{self, LogFormat, Settings};
+use crate::config::{self, Settings};
+use crate::{agent, log};
 use local::LocalAgent;
 
 const USAGE_ERROR: u8 = 2;
@@ -59,12 +58,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    // A panic in any task ends the process, so that Kubernetes restarts it.
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report_panic(panic);
-        std::process::abort();
-    }));
+    log::abort_on_panic();
     let parsed = Cli::command().try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
     let (cli, matches) = match parsed {
         Ok(parsed) => parsed,
@@ -81,10 +75,12 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    result.unwrap_or_else(|failure| {
-        eprintln!("tenure: {}", failure.message);
+    let code = result.unwrap_or_else(|failure| {
+        log::last_words(&format!("tenure: {}", failure.message));
         failure.code.into()
-    })
+    });
+    log::flush();
+    code
 }
 
 struct Failure {
@@ -106,7 +102,7 @@ async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Fail
     match command {
         Command::Agent(_) => {
             let (options, settings, file) = configured()?;
-            start_logging(&settings);
+            log::start(settings.log_format, settings.log_level).map_err(|cause| format!("cannot log: {cause}"))?;
             agent::run(settings, options, file).await?;
         }
         Command::Check(_) => {
@@ -125,17 +121,6 @@ async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Fail
         Command::Launch(launch) => return Err(launch.exec()),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn start_logging(settings: &Settings) {
-    // Libraries may log a request with its credentials.
-    let only_ours = tracing_subscriber::filter::Targets::new().with_target("tenure", settings.log_level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = match settings.log_format {
-        LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
-    };
-    tracing_subscriber::registry().with(lines).with(only_ours).init();
 }
 
 /// A URL with a password may have landed on the wrong flag, or on none.

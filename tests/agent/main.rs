@@ -13,6 +13,7 @@ mod http;
 mod jobs;
 mod limits;
 mod locks;
+mod log;
 mod once;
 mod reload;
 mod rollout;

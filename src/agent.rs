@@ -45,7 +45,7 @@ pub async fn run(settings: Settings, options: store::Options, file: Option<File>
 
     let mut seed = [0; 8];
     getrandom::getrandom(&mut seed).map_err(|cause| format!("cannot get random numbers: {cause}"))?;
-    let metrics = Metrics::new().map_err(|cause| cause.to_string())?;
+    let metrics = Metrics::new().map_err(|cause| format!("cannot set up metrics: {cause}"))?;
     let renewals = metrics.clone();
     let (leases, driver) = Leases::new(options, u64::from_ne_bytes(seed), move |took| renewals.renewed(took));
     let pod = kubernetes::Options {
@@ -61,9 +61,9 @@ pub async fn run(settings: Settings, options: store::Options, file: Option<File>
     let work = Rc::new(Work::default());
     let jobs = Rc::new(Jobs::new(election.clone(), work.clone()));
     let locks = Rc::new(Locks::new(leases.clone(), work.clone()));
-    let claims = Claims::new(leases.clone());
-    let api =
-        Rc::new(Api { parts: Parts { group, election: election.clone(), locks, claims, jobs: jobs.clone() }, metrics });
+    let parts =
+        Parts { group, election: election.clone(), locks, claims: Claims::new(leases.clone()), jobs: jobs.clone() };
+    let api = Rc::new(Api::new(parts, metrics));
 
     let mut vital: Vec<Vital> = vec![
         ("the Redis driver", driver.boxed_local()),

@@ -1,20 +1,27 @@
 //! Prometheus metrics. All but the renewal timings are computed at each scrape.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use prometheus::core::Collector;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Histogram, HistogramOpts, IntCounter, TextEncoder};
+use tokio::time::timeout;
 
 use crate::jobs::{JobStatus, Outcome};
+use crate::side_thread::SideThread;
 use crate::status::Parts;
 
 const RENEWAL_BUCKETS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
+/// After this, a scrape goes without the `process_` metrics. Prometheus itself waits 10 s by default.
+const SLOWEST_PROC_READ: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Metrics {
     renewals: Histogram,
     renewal_failures: IntCounter,
+    /// Parts of /proc can hang, as where LXCFS serves them.
+    proc_reader: Rc<SideThread>,
 }
 
 impl Metrics {
@@ -27,6 +34,7 @@ impl Metrics {
                 "tenure_renewal_failures_total",
                 "Renewals and checks before them that failed.",
             )?,
+            proc_reader: Rc::new(SideThread::start("proc")?),
         })
     }
 
@@ -37,7 +45,9 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, parts: &Parts) -> prometheus::Result<String> {
+    pub async fn render(&self, parts: &Parts) -> prometheus::Result<String> {
+        // First, so that what is said of the lease is as fresh as it can be.
+        let process = timeout(SLOWEST_PROC_READ, self.proc_reader.run(async { process_metrics() })).await;
         let mut families = computed(parts);
         families.extend(self.renewals.collect());
         families.extend(self.renewal_failures.collect());
@@ -46,11 +56,17 @@ impl Metrics {
             labels.insert(0, label("election", &parts.group));
             metric.set_label(labels);
         }
-        #[cfg(target_os = "linux")]
-        families.extend(prometheus::process_collector::ProcessCollector::for_self().collect());
+        families.extend(process.unwrap_or_default());
         families.retain(|family| !family.get_metric().is_empty());
         TextEncoder::new().encode_to_string(&families)
     }
+}
+
+fn process_metrics() -> Vec<MetricFamily> {
+    #[cfg(target_os = "linux")]
+    return prometheus::process_collector::ProcessCollector::for_self().collect();
+    #[cfg(not(target_os = "linux"))]
+    Vec::new()
 }
 
 type Sample = (Vec<LabelPair>, f64);
@@ -114,7 +130,11 @@ fn computed(parts: &Parts) -> Vec<MetricFamily> {
             per_job(&|job| f64::from(u8::from(job.failing))),
         ),
         ("job_last_outcome", "1 for the outcome of the job's last run on any pod.", outcomes.collect()),
-        ("config_valid", "0 if the last edit of the config file was refused.", flag(status.config_error.is_none())),
+        (
+            "config_valid",
+            "0 if the config file cannot be read, or its last edit was refused.",
+            flag(status.config_error.is_none()),
+        ),
         ("build_info", "Always 1.", vec![(vec![label("version", env!("CARGO_PKG_VERSION"))], 1.0)]),
     ];
     families.into_iter().map(|(name, help, samples)| family(name, help, samples)).collect()

@@ -1,6 +1,7 @@
 //! The two listeners: the app's API, and the read-only one for probes and Prometheus.
 
 mod classic;
+mod costly;
 mod hold;
 mod leader;
 mod listen;
@@ -10,6 +11,7 @@ mod params;
 mod reply;
 mod server;
 
+use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode, header};
 
@@ -18,12 +20,15 @@ pub use server::serve;
 
 use crate::metrics::Metrics;
 use crate::status::Parts;
+use costly::CostlyAnswer;
 use params::Params;
 use reply::{Problem, Reply, Response};
 
 pub struct Api {
-    pub parts: Parts,
-    pub metrics: Metrics,
+    parts: Parts,
+    metrics: Metrics,
+    status_answer: CostlyAnswer,
+    metrics_answer: CostlyAnswer,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +38,10 @@ pub enum Port {
 }
 
 impl Api {
+    pub fn new(parts: Parts, metrics: Metrics) -> Self {
+        Self { parts, metrics, status_answer: CostlyAnswer::default(), metrics_answer: CostlyAnswer::default() }
+    }
+
     async fn answer(&self, port: Port, request: Request<Incoming>) -> Response {
         // Most requests are this one. It skips the large future that the others need.
         if request.method() == Method::GET && request.uri() == "/leader" && !leader::wants_stream(request.headers()) {
@@ -79,24 +88,35 @@ impl Api {
             ("/once/", "POST") => once::claim(parts, &params::name(name)?, params, &head.headers).await,
             ("/once/", _) => once::give_back(parts, &params::name(name)?, params).await,
             ("/locks/", _) => locks::answer(parts, method, &params::name(name)?, params).await,
-            _ => params.finish().and_then(|()| self.plain(route)),
+            _ => {
+                params.finish()?;
+                self.plain(route).await
+            }
         }
     }
 
-    fn plain(&self, route: &str) -> Reply {
+    async fn plain(&self, route: &str) -> Reply {
         Ok(match route {
             "/" => classic::answer(&self.parts.election),
             "/sse" => classic::stream(&self.parts.election),
-            "/status" => reply::json(StatusCode::OK, &self.parts.status()),
+            "/status" => {
+                let render = async || serde_json::to_vec(&self.parts.status()).map(Bytes::from);
+                let json = self.status_answer.get(render).await.map_err(cannot_render)?;
+                reply::full(StatusCode::OK, "application/json", json)
+            }
             "/metrics" => {
-                let text = self.metrics.render(&self.parts);
-                let text = text.map_err(|cause| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()))?;
+                let render = async || self.metrics.render(&self.parts).await.map(Bytes::from);
+                let text = self.metrics_answer.get(render).await.map_err(cannot_render)?;
                 reply::full(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
             }
-            // One thread does everything, so any answer shows that the agent works.
+            // The thread that renews also answers, so any answer shows that the agent works.
             _ => reply::full(StatusCode::OK, "text/plain", "ok\n"),
         })
     }
+}
+
+fn cannot_render(cause: impl std::error::Error) -> Problem {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
 }
 
 fn split_route(path: &str) -> (&str, &str) {

@@ -8,6 +8,7 @@ mod commands;
 mod copies;
 mod election;
 mod faults;
+mod floods;
 mod garbage;
 mod http;
 mod jobs;

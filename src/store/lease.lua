@@ -883,6 +883,8 @@ local function copy(fields, page, cursor, is_complete)
       leases[#leases + 1], leases[#leases + 2] = field, text
     elseif tombstone then
       tombstones[#tombstones + 1] = encode_tombstone(tombstone.name, owner, tombstone.token, tombstone.left)
+    elseif not r and match(field, '^[lct]:') and text ~= '' then
+      load(field) -- if it is garbage, that must be found while other agents still have their copies
     end
   end
   -- Later changes go in a new page, and releasing anything granted so far leaves a tombstone.

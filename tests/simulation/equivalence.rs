@@ -10,15 +10,12 @@ use tenure::lease::wire::{
 };
 use tenure::store::script::{self, Context};
 
+use crate::setup::pick;
 use crate::store::{Host, Store};
 use crate::support::redis::Redis;
 
 const NAMES: [&str; 4] = ["leader", "l:a", "c:job\tkey\t1", "c:job\tevery"];
 const SECOND: u64 = 1_000_000;
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
 
 /// Owners and tokens come from small sets, so that ops often meet.
 fn op(rng: &mut Rng, tokens: &[u64], page: u64) -> Op {

@@ -1,49 +1,59 @@
-//! Drives the production lease rules through seeded faults on virtual time, and checks the promise.
+//! Drives the production rules and the real script through seeded faults on virtual time, and checks the promise.
 //!
-//! `SEED=n` runs one seed and prints its story. `SEEDS=n` sets how many are run.
+//! `SEED=n` runs one seed and prints its story. `SEEDS` and `FIRST_SEED` choose a range.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cases;
 mod equivalence;
+mod excuses;
 mod faults;
 mod network;
 mod referee;
+mod setup;
 mod store;
 mod workload;
 mod world;
+
+use referee::Tally;
 
 /// Lua allocates a great deal.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const SEEDS: u64 = 5_000;
+
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
 }
 
-/// Rare runs beyond the first 10,000: a small hidden step of the clock, and a large one among mixed leases.
-#[test]
-fn the_promise_holds_for_seeds_that_once_broke_it() {
-    for seed in [30_052, 72_606, 54_140, 67_207] {
-        world::World::new(seed, false).run().unwrap_or_else(|why| panic!("SEED={seed}: {why}"));
-    }
+fn run(seed: u64) -> Option<Tally> {
+    let outcome = std::panic::catch_unwind(|| world::World::random(seed).run()).unwrap_or(Err("panicked".into()));
+    outcome.inspect_err(|why| println!("SEED={seed}: {why}")).ok()
 }
 
 #[test]
 fn the_promise_holds_for_every_seed() {
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(10_000), |seed| seed..seed + 1);
-    let (threads, verbose) = (std::thread::available_parallelism().map_or(1, usize::from), number("SEED").is_some());
+    let first = number("FIRST_SEED").unwrap_or(0);
+    let seeds = number("SEED").map_or(first..first + number("SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let shares = support::together(0..threads, |thread| {
-        let outcomes = seeds.clone().skip(thread).step_by(threads).map(|seed| {
-            let outcome = std::panic::catch_unwind(|| world::World::new(seed, verbose).run());
-            outcome.unwrap_or(Err("panicked".into())).map_err(|why| format!("SEED={seed}: {why}"))
-        });
-        outcomes.collect::<Vec<_>>()
+        seeds.clone().skip(thread).step_by(threads).map(run).collect::<Vec<_>>()
     });
     let outcomes: Vec<_> = shares.into_iter().flatten().collect();
-    let failures: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.clone().err()).collect();
-    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures[..failures.len().min(12)].join("\n"));
-    let grants: usize = outcomes.iter().flatten().sum();
-    println!("{} seeds, {grants} grants", outcomes.len());
-    assert!(verbose || grants > 5 * outcomes.len(), "too little was granted to prove anything");
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_none()).count(), 0, "seeds failed");
+
+    let total = |count: fn(&Tally) -> usize| outcomes.iter().flatten().map(count).sum::<usize>();
+    let (grants, extensions) = (total(|tally| tally.grants), total(|tally| tally.extensions));
+    let (replays, full, excused) =
+        (total(|tally| tally.replays), total(|tally| tally.full), total(|tally| tally.excused));
+    let seeds = outcomes.len();
+    println!(
+        "{seeds} seeds: {grants} grants, {excused} of them excused; {extensions} extensions, {replays} replays, {full} refusals for room"
+    );
+    if seeds >= 100 {
+        assert!(grants > 5 * seeds && extensions > seeds / 2, "too little was granted to prove anything");
+        assert!(replays > 0 && full > 0 && excused < grants / 100);
+    }
 }

@@ -1,15 +1,28 @@
-//! Checks, calls and notices on their way, with delay and loss.
+//! Checks, calls and notices on their way, with delay and loss. This stands in for `store::Session`.
 
-use tenure::lease::wire::{Notice, Reply, Request};
+use tenure::lease::wire::{HoldBack, Notice, Reply, Request};
 use tenure::lease::{Checked, Moment};
 use tenure::store::script::Context;
 
+use crate::setup::{Identity, Weather};
 use crate::store::Host;
-use crate::world::{Event, Happening, Time, World};
+use crate::world::{CALM, Event, Happening, LEASE, Time, World};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mishap {
+    LostReply,
+    /// The agent gives up on the call and repeats it. The first copy still arrives.
+    LateRequest {
+        gives_up_after: Time,
+        arrives_after: Time,
+    },
+}
 
 #[derive(Clone, Copy)]
 pub struct Connection {
+    id: u64,
     machine: usize,
+    /// The server that the agent last found at the other end.
     run_id: u64,
     checked: Moment,
     introduced: bool,
@@ -18,6 +31,9 @@ pub struct Connection {
 pub struct Call {
     request: Request,
     connection: Connection,
+    /// The agent has just read `INFO` again.
+    is_repeat: bool,
+    loses_reply: bool,
     /// When the agent gives up, unless it is going to anyway.
     timeout: Option<Time>,
 }
@@ -25,111 +41,166 @@ pub struct Call {
 pub enum Message {
     Checked(Option<Connection>),
     Request(Box<Call>),
-    Reply(Reply, Connection),
+    Reply(Box<Reply>, Connection),
     Broken,
     Notice(Notice),
 }
 
 impl World {
-    fn hop(&mut self) -> Time {
-        // In a storm, now and then a packet is very late.
-        let stormy = !self.gentle && self.now < crate::world::CALM - crate::world::LEASE && self.rng.u8(..) == 0;
-        self.rng.u64(50..=if stormy { 2_000_000 } else { self.delay })
+    fn is_stormy(&self) -> bool {
+        self.setup.weather == Weather::Storm && self.now < CALM - LEASE
+    }
+
+    /// In a storm, now and then a packet is very late.
+    fn hop(&mut self, agent: usize) -> Time {
+        if !self.is_stormy() || self.rng.u8(..) > 0 {
+            return self.rng.u64(50..=self.setup.delay);
+        }
+        let delay = self.rng.u64(50..=2_000_000);
+        self.referee.on_absence(agent, self.now, self.now + delay);
+        delay
     }
 
     fn deliver(&mut self, agent: usize, server: usize, time: Time, message: Message) {
         self.tell(agent, time, Happening::Message(server, message));
     }
 
-    pub fn send(&mut self, index: usize, server: usize) {
-        let (now, timeout) = (self.moment(index), self.now + self.agents[index].timing.timeout());
-        if let Some(request) = self.agents[index].keeper.poll_call(server, now) {
-            self.log(|| format!("agent {index} -> {server}: {request:?}"));
-            // What a cut holds up arrives when it heals.
-            let arrival = self.now.max(self.agents[index].cut_until[server][0]) + self.hop();
-            let connection = self.agents[index].connections[server];
-            if arrival >= timeout || connection.is_none() {
-                self.deliver(index, server, connection.map_or(self.now, |_| timeout), Message::Broken);
-            }
-            if let Some(connection) = connection {
-                let call = Call { request, connection, timeout: (arrival < timeout).then_some(timeout) };
-                self.deliver(index, server, arrival, Message::Request(Box::new(call)));
-            }
+    pub fn send(&mut self, agent: usize, server: usize) {
+        let now = self.moment(agent);
+        if let Some(request) = self.agents[agent].keeper.poll_call(server, now) {
+            self.send_call(agent, server, Request { capacity: self.setup.capacity, ..request });
         }
-        if self.agents[index].keeper.poll_check(server, now) {
-            let (machine, done) = (self.addresses[server], self.now + self.hop() + self.hop());
-            let silent = done >= timeout || self.agents[index].cut_until[server].iter().any(|until| *until > self.now);
-            let up = !silent && self.machines[machine].down_until <= self.now;
-            let found = up.then_some(Connection {
-                machine,
-                run_id: self.machines[machine].run_id,
-                checked: now,
-                introduced: false,
-            });
-            self.deliver(index, server, if silent { timeout } else { done }, Message::Checked(found));
+        if self.agents[agent].keeper.poll_check(server, now) {
+            self.send_check(agent, server);
         }
     }
 
-    pub fn execute(&mut self, index: usize, life: u32, server: usize, call: Call) {
-        let Call { request, connection, timeout } = call;
-        let machine = &mut self.machines[connection.machine];
-        let mut answer = Message::Broken;
-        if machine.run_id == connection.run_id {
-            let history = if self.has_info { machine.run_id.to_string() } else { String::new() };
-            let unproven = !self.has_info && !connection.introduced;
-            let context = Context {
-                key: "",
-                holder: "",
-                history: &history,
-                history_is_fresh: true,
-                unproven,
-                by_fingerprint: false,
-            };
-            let host = Host { now: machine.clock.read(self.now), fingerprint: machine.run_id };
-            let (reply, notices) = machine.store.call(context, &request, host);
-            let mut reply = reply.expect("the history is fresh");
-            reply.crowd += self.bystanders;
-            self.log(|| format!("agent {index} <- {server} (machine {}): {reply:?}", connection.machine));
-            self.publish(server, connection.run_id, &notices);
-            answer = Message::Reply(reply, connection);
+    fn send_call(&mut self, agent: usize, server: usize, request: Request) {
+        self.log(|| format!("agent {agent} -> {server}: {request:?}"));
+        let Some(connection) = self.agents[agent].connections[server] else {
+            return self.deliver(agent, server, self.now, Message::Broken);
+        };
+        let mut timeout = self.now + self.agents[agent].timing.timeout();
+        // What a cut holds up arrives when it heals.
+        let mut arrival = self.now.max(self.agents[agent].cut_until[server][0]) + self.hop(agent);
+        let mishap = self.agents[agent].mishap.take();
+        if let Some(Mishap::LateRequest { gives_up_after, arrives_after }) = mishap {
+            timeout = timeout.min(self.now + gives_up_after);
+            arrival = arrival.max(timeout) + arrives_after;
         }
-        let Some(timeout) = timeout else { return };
-        let mut time = self.now.max(self.agents[index].cut_until[server][1]) + self.hop();
-        if time >= timeout || std::mem::take(&mut self.agents[index].loses_reply) {
-            (time, answer) = (timeout, Message::Broken);
+        if mishap.is_some() {
+            self.referee.on_absence(agent, self.now, timeout);
         }
-        self.schedule(time, Event::Agent { agent: index, life, happening: Happening::Message(server, answer) });
+        if arrival >= timeout {
+            self.deliver(agent, server, timeout, Message::Broken);
+        }
+        let (loses_reply, timeout) =
+            (matches!(mishap, Some(Mishap::LostReply)), (arrival < timeout).then_some(timeout));
+        let call = Call { request, connection, is_repeat: false, loses_reply, timeout };
+        self.deliver(agent, server, arrival, Message::Request(Box::new(call)));
+    }
+
+    fn send_check(&mut self, agent: usize, server: usize) {
+        let timeout = self.now + self.agents[agent].timing.timeout();
+        let done = self.now + self.hop(agent) + self.hop(agent);
+        if done >= timeout || self.agents[agent].cut_until[server].iter().any(|until| *until > self.now) {
+            return self.deliver(agent, server, timeout, Message::Checked(None));
+        }
+        let (id, machine, checked) = (self.rng.u64(..), self.addresses[server], self.moment(agent));
+        let found = Connection { id, machine, run_id: self.machines[machine].run_id, checked, introduced: false };
+        let is_up = self.machines[machine].down_until <= self.now;
+        self.deliver(agent, server, done, Message::Checked(is_up.then_some(found)));
+    }
+
+    /// Runs the script, if the call reaches a server. Gives no reply if that turns out to be another one.
+    fn run_script(&mut self, agent: usize, server: usize, call: &mut Call) -> Result<Option<Reply>, Broken> {
+        let index = if self.setup.has_proxy { self.addresses[server] } else { call.connection.machine };
+        let (identity, machine) = (self.setup.identity, &mut self.machines[index]);
+        let (run_id, is_other) = (machine.run_id, machine.run_id != call.connection.run_id);
+        if machine.down_until > self.now || (is_other && !self.setup.has_proxy) {
+            return Err(Broken);
+        }
+        let has_info = matches!(identity, Identity::InfoAndFingerprint | Identity::InfoOnly);
+        let history = match identity {
+            Identity::InfoAndFingerprint | Identity::InfoOnly => call.connection.run_id.to_string(),
+            Identity::FingerprintOnly => "0:".into(),
+            Identity::Denied => String::new(),
+        };
+        let context = Context {
+            key: "",
+            holder: ["a", "b", "c", "d"][agent],
+            history: &history,
+            history_is_fresh: call.is_repeat,
+            unproven: identity == Identity::Denied && !call.connection.introduced,
+            by_fingerprint: true,
+        };
+        let fingerprint = if identity == Identity::InfoOnly { 0 } else { run_id };
+        let host = Host { now: machine.clock.read(self.now), fingerprint };
+        let (reply, notices) = machine.store.call(context, &call.request, host);
+        self.log(|| format!("agent {agent} <- {server} (machine {index}): {reply:?}"));
+        self.publish(server, run_id, &notices);
+        let new_epoch = reply.as_ref().filter(|reply| reply.epoch == call.request.nonce);
+        if new_epoch.is_some_and(|reply| matches!(reply.hold_back, Some(HoldBack::Unreadable { .. }))) {
+            self.referee.on_garbage_found(self.now);
+        }
+        if is_other && has_info {
+            call.connection.run_id = run_id;
+            return Ok(None);
+        }
+        Ok(reply)
+    }
+
+    pub fn execute(&mut self, agent: usize, life: u32, server: usize, mut call: Call) {
+        let result = self.run_script(agent, server, &mut call);
+        let Some(timeout) = call.timeout.filter(|_| life == self.agents[agent].life) else { return };
+        let heard = self.now.max(self.agents[agent].cut_until[server][1]) + self.hop(agent);
+        let (time, message) = match result {
+            _ if heard >= timeout || call.loses_reply => (timeout, Message::Broken),
+            Err(Broken) => (heard, Message::Broken),
+            Ok(Some(mut reply)) => {
+                reply.crowd += self.setup.bystanders;
+                (heard, Message::Reply(Box::new(reply), call.connection))
+            }
+            Ok(None) => match heard.max(self.agents[agent].cut_until[server][0]) + self.hop(agent) {
+                arrival if arrival >= timeout => (timeout, Message::Broken),
+                arrival => (arrival, Message::Request(Box::new(Call { is_repeat: true, ..call }))),
+            },
+        };
+        self.schedule(time, Event::Agent { agent, life, happening: Happening::Message(server, message) });
     }
 
     /// Tells the agents that are connected to `run_id`.
     pub fn publish(&mut self, server: usize, run_id: u64, notices: &[Notice]) {
-        for index in 0..if self.has_notices && !notices.is_empty() { self.agents.len() } else { 0 } {
+        if !self.setup.has_notices || notices.is_empty() {
+            return;
+        }
+        for index in 0..self.agents.len() {
             let agent = &self.agents[index];
             if agent.connections[server].is_some_and(|connection| connection.run_id == run_id)
                 && agent.cut_until[server][1] <= self.now
             {
-                let time = self.now + self.hop();
+                let time = self.now + self.hop(index);
                 notices.iter().for_each(|notice| self.deliver(index, server, time, Message::Notice(notice.clone())));
             }
         }
     }
 
     pub fn receive(&mut self, index: usize, server: usize, message: Message) {
-        let (now, notices) = (self.moment(index), self.has_notices);
+        let (now, notices) = (self.moment(index), self.setup.has_notices);
         let agent = &mut self.agents[index];
         let current = &mut agent.connections[server];
         match message {
             Message::Checked(None) => agent.keeper.on_check(server, now, Checked::Failed),
             Message::Checked(Some(found)) => {
-                let introduced = current.is_some_and(|old| old.run_id == found.run_id && old.introduced);
-                *current = Some(Connection { introduced, ..found });
+                let same = current.filter(|current| current.run_id == found.run_id);
+                *current = Some(same.map_or(found, |same| Connection { checked: found.checked, ..same }));
                 agent.keeper.on_check(server, now, Checked::Primary { notices });
             }
             Message::Reply(reply, mut used) => {
-                if let Some(same) = current.as_mut().filter(|current| current.run_id == used.run_id) {
-                    (same.introduced, used.checked) = (true, same.checked);
+                if let Some(same) = current.as_mut().filter(|current| current.id == used.id) {
+                    (same.introduced, same.run_id, used.checked) = (true, used.run_id, same.checked);
                 }
-                agent.keeper.on_reply(server, now, used.checked, reply);
+                agent.keeper.on_reply(server, now, used.checked, *reply);
             }
             Message::Broken => {
                 *current = None;
@@ -140,3 +211,6 @@ impl World {
         }
     }
 }
+
+/// The connection has closed.
+struct Broken;

@@ -1,136 +1,228 @@
-//! The four parts of the promise, with no exception but its stated limits.
+//! The promise, judged by what the apps were told, with no exception but its stated limits.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use tenure::lease::wire::{Kind, LEADER, Name};
-use tenure::lease::{Ask, Loss};
+use tenure::lease::Loss;
+use tenure::lease::wire::{CAPACITY, LEADER, Name};
 
+use crate::excuses::{Answered, Excuses};
 use crate::faults::Fault;
-use crate::world::{CALM, LEASE, Time};
+use crate::setup::{Setup, Weather};
+use crate::world::{CALM, Time};
 
+/// Converting between clocks rounds by this much.
+const ROUNDING: Time = 2;
+
+/// A grant, a renewal or an extension.
 #[derive(Clone, Copy, Debug)]
-pub struct Holding {
+pub struct Yes {
     pub agent: usize,
-    pub since: Time,
+    pub token: u64,
+    pub at: Time,
     pub until: Time,
-    pub renewed: bool,
-    pub outlasts_hold_back: bool,
-    pub ended: bool,
+    pub is_renewed: bool,
+    /// It outlasts a hold-back.
+    pub is_long: bool,
 }
 
-#[derive(Default)]
+/// All that was said of one token.
+#[derive(Debug)]
+struct Holding {
+    /// The grant or its last renewal, then any extensions.
+    promises: Vec<Yes>,
+    /// Its holder has stopped relying on it.
+    has_ended: bool,
+    is_revoked: bool,
+    release: Option<Answered>,
+}
+
+/// What a run exercised.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub grants: usize,
+    pub extensions: usize,
+    pub replays: usize,
+    pub full: usize,
+    /// Grants of a name whose earlier grant Redis and all agents may have forgotten.
+    pub excused: usize,
+}
+
 pub struct Referee {
-    grants: BTreeMap<Name, BTreeMap<u64, Holding>>,
-    /// When a server may have forgotten something.
-    losses: Vec<Time>,
-    clock_stepped: bool,
-    /// An agent, and from when to when it was out of reach.
-    absences: Vec<(usize, Time, Time)>,
-    revoked: BTreeSet<u64>,
-    extended: BTreeSet<u64>,
-    led_in_calm: bool,
+    setup: Setup,
+    holdings: BTreeMap<Name, BTreeMap<u64, Holding>>,
+    excuses: Excuses,
+    clock_went_back: bool,
+    has_recovered: bool,
+    tally: Tally,
 }
 
 impl Referee {
-    pub fn note_fault(&mut self, now: Time, fault: Fault) {
+    pub fn new(setup: Setup) -> Self {
+        let (holdings, excuses, tally) = Default::default();
+        Self { setup, holdings, excuses, clock_went_back: false, has_recovered: false, tally }
+    }
+
+    pub fn on_fault(&mut self, now: Time, fault: Fault) {
         match fault {
-            Fault::Cut { agent, until, .. } | Fault::Freeze { agent, until } => self.absences.push((agent, now, until)),
-            Fault::Crash { agent, .. } => {
-                for holding in
-                    self.grants.values_mut().flat_map(BTreeMap::values_mut).filter(|holding| holding.agent == agent)
-                {
-                    holding.ended |= holding.renewed;
+            Fault::Cut { agent, until, .. } | Fault::Freeze { agent, until } => self.on_absence(agent, now, until),
+            Fault::Flush { .. } | Fault::Failover { .. } | Fault::Garbage { .. } => self.excuses.on_loss(now..now),
+            Fault::Restart { until, .. } => self.excuses.on_loss(now..until),
+            Fault::Step { by, .. } => {
+                self.excuses.on_loss(now..now);
+                self.clock_went_back |= by < 0;
+            }
+            Fault::Crash { .. } | Fault::Exit { .. } | Fault::Mishap { .. } | Fault::Snapshot { .. } => {}
+        }
+    }
+
+    /// An overwritten record is lost when it is first read, and the group then has two leases from there.
+    pub fn on_garbage_found(&mut self, now: Time) {
+        self.excuses.on_loss(now..now);
+        self.has_recovered |= now > CALM;
+    }
+
+    pub fn on_absence(&mut self, agent: usize, from: Time, until: Time) {
+        self.excuses.on_absence(agent, from..until.max(from));
+    }
+
+    pub fn on_process_end(&mut self, agent: usize, now: Time, restart: Time) {
+        self.excuses.on_process_end(agent, now);
+        self.on_absence(agent, now, restart);
+        for holding in self.holdings.values_mut().flat_map(BTreeMap::values_mut) {
+            holding.has_ended |= holding.promises[0].is_renewed && holding.promises[0].agent == agent;
+        }
+    }
+
+    fn holding(&mut self, name: &str, token: u64) -> &mut Holding {
+        self.holdings.get_mut(name).and_then(|holdings| holdings.get_mut(&token)).expect("it was granted")
+    }
+
+    fn answered(&self, name: &str, agent: usize, at: Time) -> Answered {
+        Answered { agent, lease: self.setup.agents[agent].lease, at, is_claim: name.starts_with("c:") }
+    }
+
+    fn is_excused(&self, name: &str, promise: &Yes, now: Time) -> bool {
+        promise.is_long && self.excuses.may_be_forgotten(self.answered(name, promise.agent, promise.at), now)
+    }
+
+    /// Part 1: no other token of that name is still promised to anyone.
+    fn check_exclusion(&mut self, name: &Name, yes: Yes) -> Result<(), String> {
+        let mut forgotten = Vec::new();
+        let rivals = self.holdings.get(name).into_iter().flatten();
+        for (token, rival) in rivals.filter(|(token, rival)| **token != yes.token && !rival.has_ended) {
+            for promise in rival.promises.iter().filter(|promise| promise.until > yes.at + ROUNDING) {
+                if !self.is_excused(name, promise, yes.at) {
+                    return Err(format!("{name:?}: {yes:?} overlaps {promise:?}"));
                 }
-                self.absences.push((agent, now, now));
+                forgotten.push(*token);
             }
-            Fault::Flush { .. } | Fault::Failover { .. } => self.losses.push(now),
-            Fault::Restart { until, .. } => self.losses.push(until),
-            Fault::Step { .. } => {
-                self.losses.push(now);
-                self.clock_stepped = true;
-            }
-            Fault::LoseReply { .. } | Fault::Snapshot { .. } => {}
         }
-    }
-
-    /// A lease longer than the hold-back survives a loss only if its agent is there to write it back.
-    fn is_excused(&self, holding: &Holding) -> bool {
-        let absent = self.absences.iter().any(|(agent, _, until)| *agent == holding.agent && *until >= holding.since);
-        holding.outlasts_hold_back && absent && self.losses.iter().any(|loss| loss + LEASE >= holding.since)
-    }
-
-    pub fn hold(&mut self, name: &Name, token: u64, mut holding: Holding, witness: bool) -> Result<(), String> {
-        let now = holding.since;
-        self.led_in_calm |= &**name == LEADER && now >= CALM;
-        let earlier = self.grants.get(name).cloned().unwrap_or_default();
-        let live = |other: &Holding| !other.ended && other.until > now + 2 && !self.is_excused(other);
-        // Tokens can fall only if data is lost, the clock goes back, and no agent saw them.
-        let tokens_rise = witness || !self.clock_stepped;
-        match earlier.get(&token) {
-            Some(before) if !before.renewed && self.revoked.contains(&token) => return Ok(()),
-            Some(before) if !tokens_rise && !live(before) => {}
-            Some(before)
-                if before.renewed && (before.ended || before.agent != holding.agent || before.until + 2 < now) =>
-            {
-                return Err(format!("{name:?}: token {token} came back to life at {now}"));
-            }
-            // Whoever extends a lease shares its fate with the agent that had it before.
-            Some(before) if self.is_excused(before) => holding = Holding { until: holding.until, ..*before },
-            Some(_) => {}
-            None if tokens_rise && earlier.last_key_value().is_some_and(|(last, _)| *last > token) => {
-                return Err(format!("{name:?}: token {token} at {now} is below an earlier one"));
-            }
-            None => {}
-        }
-        if let Some((other, rival)) =
-            earlier.iter().find(|(other, rival)| **other != token && live(rival) && !self.is_excused(&holding))
-        {
-            return Err(format!("{name:?}: {token} {holding:?} overlaps {other} {rival:?}"));
-        }
-        self.grants.entry(name.clone()).or_default().insert(token, holding);
+        self.tally.excused += usize::from(!forgotten.is_empty());
+        forgotten.into_iter().for_each(|token| self.holding(name, token).has_ended = true);
         Ok(())
     }
 
-    pub fn end(&mut self, name: &Name, token: u64) {
-        self.grants.get_mut(name).unwrap().get_mut(&token).unwrap().ended = true;
+    pub fn on_yes(&mut self, name: &Name, yes: Yes) -> Result<(), String> {
+        self.has_recovered |= &**name == LEADER && yes.at >= CALM;
+        self.check_exclusion(name, yes)?;
+        // Part 2. Tokens can fall only if the clock goes back and no agent that saw them is there.
+        let tokens_rise = self.setup.has_witness || !self.clock_went_back;
+        let holdings = self.holdings.entry(name.clone()).or_default();
+        match holdings.get(&yes.token) {
+            Some(Holding { promises, has_ended: false, .. })
+                if yes.is_renewed && promises[0].agent == yes.agent && yes.at <= promises[0].until + ROUNDING =>
+            {
+                self.holding(name, yes.token).promises[0] = yes;
+                return Ok(());
+            }
+            _ if tokens_rise && holdings.last_key_value().is_some_and(|(last, _)| *last >= yes.token) => {
+                return Err(format!("{name:?}: {yes:?} is not above all earlier tokens"));
+            }
+            _ => {}
+        }
+        holdings.insert(yes.token, Holding { promises: vec![yes], has_ended: false, is_revoked: false, release: None });
+        self.tally.grants += 1;
+        Ok(())
     }
 
-    /// Whoever releases a fixed lock has finished with it. A renewed one's holder must be told first.
-    pub fn revoke(&mut self, name: &Name, token: u64, agent: usize) {
-        self.revoked.insert(token);
-        let holding = self.grants.get_mut(name).unwrap().get_mut(&token).unwrap();
-        holding.ended |= !holding.renewed || holding.agent == agent;
-    }
-
-    /// Each lock is extended once at most, so that no extension shortens another.
-    pub fn begin_extension(&mut self, token: u64) -> bool {
-        self.extended.insert(token)
-    }
-
-    pub fn lose(&self, ask: &Ask, token: u64, loss: Loss, gentle: bool) -> Result<(), String> {
-        let expected = self.revoked.contains(&token)
-            || self.extended.contains(&token)
-            || (ask.kind != Kind::Renewed && loss == Loss::Expired);
-        if gentle && !expected {
-            Err(format!("{:?}: token {token} was needlessly lost: {loss:?}", ask.name))
-        } else {
-            Ok(())
+    /// Whoever asks for a shorter lock can count on no more than that, even if it then hangs up.
+    pub fn on_extension_asked(&mut self, name: &str, token: u64, now: Time, length: Time) {
+        for promise in &mut self.holding(name, token).promises {
+            promise.until = promise.until.min(now + length - length / 25);
         }
     }
 
-    pub fn a_live_lock(&self, now: Time, rng: &mut fastrand::Rng) -> Option<(Name, u64)> {
-        let (name, grants) = self.grants.get_key_value(["l:held", "l:fixed"][rng.usize(..2)])?;
-        let (token, _) = grants.last_key_value().filter(|(_, holding)| !holding.ended && holding.until > now)?;
-        Some((name.clone(), *token))
+    pub fn on_extended(&mut self, name: &Name, yes: Yes) -> Result<(), String> {
+        if self.holding(name, yes.token).has_ended {
+            return Ok(());
+        }
+        self.check_exclusion(name, yes)?;
+        self.holding(name, yes.token).promises.push(yes);
+        self.tally.extensions += 1;
+        Ok(())
     }
 
-    pub fn conclude(&self, gentle: bool) -> Result<usize, String> {
-        if !self.led_in_calm {
+    pub fn on_replay(&mut self, name: &str, token: u64, agent: usize) -> Result<(), String> {
+        self.tally.replays += 1;
+        let grant = self.holding(name, token).promises[0];
+        if grant.agent == agent { Ok(()) } else { Err(format!("{name:?}: agent {agent} replayed {grant:?}")) }
+    }
+
+    pub fn on_holder_stopped(&mut self, name: &str, token: u64) {
+        self.holding(name, token).has_ended = true;
+    }
+
+    /// Whoever releases a fixed lease has finished with it. A renewed one's holder must be told first.
+    pub fn on_release_asked(&mut self, name: &str, token: u64, agent: usize) {
+        let holding = self.holding(name, token);
+        holding.is_revoked = true;
+        holding.has_ended |= !holding.promises[0].is_renewed || holding.promises[0].agent == agent;
+    }
+
+    pub fn on_released(&mut self, name: &str, token: u64, agent: usize, now: Time) {
+        let release = self.answered(name, agent, now);
+        let holding = self.holding(name, token);
+        holding.release = holding.release.or((!holding.promises[0].is_renewed).then_some(release));
+    }
+
+    /// No copy brings back what was released. An old snapshot can, so only a rollout's empty restart is judged.
+    pub fn on_refusal(&mut self, name: &str, token: u64, asked: Time) -> Result<(), String> {
+        let release = self.holdings.get(name).and_then(|holdings| holdings.get(&token)?.release);
+        let is_judged = self.setup.weather == Weather::Rollout && self.setup.capacity == CAPACITY;
+        match release.filter(|release| is_judged && release.at < asked && !self.excuses.is_recovering(asked)) {
+            Some(release) if !self.excuses.may_be_forgotten(release, asked) => {
+                Err(format!("{name:?}: token {token} is back at {asked}, after {release:?}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Part 3.
+    pub fn on_lost(&mut self, name: &str, token: u64, loss: Loss) -> Result<(), String> {
+        if self.setup.weather == Weather::Gentle && !self.holding(name, token).is_revoked {
+            return Err(format!("{name:?}: token {token} was needlessly lost: {loss:?}"));
+        }
+        Ok(())
+    }
+
+    pub fn on_full(&mut self, is_leadership: bool) -> Result<(), String> {
+        self.tally.full += 1;
+        if is_leadership || self.setup.capacity == CAPACITY { Err("refused for lack of room".into()) } else { Ok(()) }
+    }
+
+    /// Mostly the latest, as an app would have it.
+    pub fn recent_token(&self, name: &str, rng: &mut fastrand::Rng) -> Option<u64> {
+        self.holdings.get(name)?.keys().nth_back(usize::from(rng.u8(..8) == 0)).copied()
+    }
+
+    /// Parts 3 and 4.
+    pub fn conclude(&self) -> Result<Tally, String> {
+        if !self.has_recovered {
             return Err("no leader within two leases of the last fault".into());
         }
-        if gentle && self.grants[LEADER].len() > 1 {
+        if self.setup.weather == Weather::Gentle && self.holdings[LEADER].len() > 1 {
             return Err("the leader changed needlessly".into());
         }
-        Ok(self.grants.values().map(BTreeMap::len).sum())
+        Ok(self.tally)
     }
 }

@@ -1,124 +1,265 @@
-//! What the simulated apps do: stand for leadership, and take, extend and release locks and claims.
+//! What the simulated apps do, and what they tell the referee of it.
 
 use std::collections::BTreeMap;
 
-use tenure::lease::wire::{Kind, LEADER, Name, Priority};
-use tenure::lease::{Answer, Ask, Event, Id, Question};
+use tenure::lease::wire::{Kind, LEADER, Name, Priority, Record};
+use tenure::lease::{Answer, Ask, Event, Grant, Id, Loss, Question};
+use tenure::replays::{Replays, RequestKey};
 
-use crate::referee::Holding;
-use crate::world::{CALM, Happening, LEASE, World};
+use crate::network::Mishap;
+use crate::referee::Yes;
+use crate::setup::{Weather, pick};
+use crate::world::{CALM, Happening, LEASE, Time, World};
+
+const HELD_LOCK: &str = "l:held";
+const FIXED_LOCK: &str = "l:fixed";
+const KEYS: [&str; 2] = ["c:job\tkey\t1", "c:job\tkey\t2"];
+const INTERVAL: &str = "c:job\tevery";
+/// Outlasts the run.
+pub const LONG: Time = 20 * LEASE;
+const LENGTHS: [Time; 5] = [LEASE / 4, LEASE / 2, LEASE, 3 * LEASE, LONG];
+
+#[derive(Debug)]
+pub enum Action {
+    Stand,
+    Ask(Ask),
+    Extend {
+        name: Name,
+        token: u64,
+        length: Time,
+    },
+    Release {
+        name: Name,
+        token: u64,
+    },
+    Transfer {
+        to: &'static str,
+    },
+    /// The caller hangs up, or a holder lets go.
+    HangUp(Id),
+    Exit {
+        until: Time,
+    },
+}
+
+enum Request {
+    Ask { ask: Ask, asked: Time, token: Option<u64> },
+    Extend { name: Name },
+    Release { name: Name, token: u64 },
+    Transfer,
+}
 
 #[derive(Default)]
-pub struct Workload {
+pub struct App {
     candidacy: Option<Id>,
-    /// With the token, once there is one.
-    asks: BTreeMap<Id, (Ask, Option<u64>)>,
-    extensions: BTreeMap<Id, Name>,
+    is_nominee: bool,
+    /// Those whose caller is still there.
+    requests: BTreeMap<Id, Request>,
+    replays: Replays,
+}
+
+pub fn fixed_lock(length: Time) -> Ask {
+    Ask::new(FIXED_LOCK, Kind::Fixed, length)
+}
+
+/// Every pod sends the same one, as if it were made from the date.
+fn idempotency_key(name: &str) -> RequestKey {
+    RequestKey::new(name, b"today")
 }
 
 impl World {
-    fn ask(&mut self, agent: usize, ask: Ask) -> Id {
-        let now = self.moment(agent);
-        let id = self.agents[agent].keeper.ask(now, ask.clone());
-        self.agents[agent].workload.asks.insert(id, (ask, None));
-        id
+    pub fn act_on_impulse(&mut self, agent: usize) {
+        let longest_pause = pick(&mut self.rng, &[LEASE / 10, LEASE, 2 * LEASE]);
+        let next = self.now + self.rng.u64(..longest_pause);
+        self.tell(agent, next, Happening::Impulse);
+        let Some(action) = self.choose(agent) else { return };
+        if self.setup.weather == Weather::Storm && self.now < CALM - LEASE && self.rng.u8(..8) == 0 {
+            let most = pick(&mut self.rng, &[LEASE / 100, LEASE / 2]);
+            let late =
+                Mishap::LateRequest { gives_up_after: self.rng.u64(..most), arrives_after: self.rng.u64(..most) };
+            self.agents[agent].mishap = Some(pick(&mut self.rng, &[late, late, Mishap::LostReply]));
+        }
+        self.act(agent, action);
     }
 
-    fn stand(&mut self, agent: usize) {
-        self.agents[agent].workload.candidacy =
-            Some(self.ask(agent, Ask::renewed(LEADER).with_priority(Priority::First).waiting(0)));
+    fn choose(&mut self, agent: usize) -> Option<Action> {
+        let (rng, ticket) = (&mut self.rng, self.now + 1);
+        let length = pick(rng, &LENGTHS);
+        let leaders_may_leave = self.setup.weather == Weather::Storm && self.now < CALM - LEASE;
+        Some(match rng.u8(..16) {
+            0 => Action::Ask(Ask::renewed(HELD_LOCK).waiting(ticket)),
+            1 => Action::Ask(fixed_lock(length).waiting(ticket)),
+            2 | 3 => Action::Ask(fixed_lock(length)),
+            4..=6 => Action::Ask(Ask::new(pick(rng, &KEYS), Kind::Fixed, length).with_priority(Priority::Bulk)),
+            7 => Action::Ask(Ask::new(INTERVAL, Kind::Paced, LEASE + LEASE / 2).with_priority(Priority::High)),
+            8 | 9 => {
+                let name = pick(rng, &[HELD_LOCK, FIXED_LOCK, FIXED_LOCK, KEYS[0]]);
+                Action::Release { name: name.into(), token: self.referee.recent_token(name, rng)? }
+            }
+            10..=12 => {
+                Action::Extend { name: FIXED_LOCK.into(), token: self.referee.recent_token(FIXED_LOCK, rng)?, length }
+            }
+            13 if leaders_may_leave => Action::Transfer { to: pick(rng, &["a", "b", "c", ""]) },
+            _ => {
+                let app = &self.agents[agent].app;
+                let ids = app.requests.keys().copied().filter(|id| leaders_may_leave || Some(*id) != app.candidacy);
+                Action::HangUp(rng.choice(ids.collect::<Vec<_>>())?)
+            }
+        })
+    }
+
+    pub fn act(&mut self, index: usize, action: Action) {
+        if self.agents[index].replaced_at.is_some() {
+            return;
+        }
+        self.log(|| format!("APP {index}: {action:?}"));
+        let now = self.moment(index);
+        let agent = &mut self.agents[index];
+        let (id, request) = match action {
+            Action::Stand => return self.stand(index),
+            Action::HangUp(id) => return self.hang_up(index, id),
+            Action::Exit { until } => return self.exit(index, until),
+            Action::Ask(ask) => {
+                (agent.keeper.ask(now, ask.clone()), Request::Ask { ask, asked: self.now, token: None })
+            }
+            Action::Extend { name, token, length } => {
+                self.referee.on_extension_asked(&name, token, self.now, length);
+                (agent.keeper.put(Question::Extend { name: name.clone(), token, length }), Request::Extend { name })
+            }
+            Action::Release { name, token } => {
+                self.referee.on_release_asked(&name, token, index);
+                // A claim is given back by its job and token.
+                let short_name = name.split('\t').next().unwrap().into();
+                (agent.keeper.put(Question::Revoke { name: short_name, token }), Request::Release { name, token })
+            }
+            Action::Transfer { to } => {
+                (agent.keeper.put(Question::Nominate { name: LEADER.into(), nominee: to.into() }), Request::Transfer)
+            }
+        };
+        agent.app.requests.insert(id, request);
+        if self.setup.weather != Weather::Scripted && self.rng.u8(..6) == 0 {
+            let hangs_up = self.now + self.rng.u64(..3 * self.setup.delay);
+            self.tell(index, hangs_up, Happening::Act(Action::HangUp(id)));
+        }
+    }
+
+    /// Only a nominee takes a ticket, which tells the leader that it is ready.
+    fn stand(&mut self, index: usize) {
+        let (now, agent) = (self.moment(index), &mut self.agents[index]);
+        let ask = Ask::renewed(LEADER).with_priority(Priority::First).waiting(agent.app.is_nominee.into());
+        let id = agent.keeper.ask(now, ask.clone());
+        agent.app.candidacy = Some(id);
+        agent.app.requests.insert(id, Request::Ask { ask, asked: self.now, token: None });
     }
 
     /// The holder stops saying yes before anything is given back.
-    fn forget(&mut self, agent: usize, id: Id) {
-        if let Some((ask, Some(token))) = self.agents[agent].workload.asks.remove(&id) {
-            self.referee.end(&ask.name, token);
+    fn hang_up(&mut self, index: usize, id: Id) {
+        let agent = &mut self.agents[index];
+        let Some(request) = agent.app.requests.remove(&id) else { return };
+        if let Request::Ask { ask, token: Some(token), .. } = request {
+            self.referee.on_holder_stopped(&ask.name, token);
         }
-        if self.agents[agent].workload.candidacy == Some(id) {
-            self.stand(agent);
-        }
-    }
-
-    pub fn act(&mut self, agent: usize) {
-        let pause = self.rng.u64(..LEASE);
-        self.tell(agent, self.now + pause, Happening::Act);
-        if self.agents[agent].workload.candidacy.is_none() {
-            return self.stand(agent);
-        }
-        let (length, ticket) = ([LEASE / 4, LEASE / 2, LEASE, 4 * LEASE][self.rng.usize(..4)], self.now + 1);
-        let workload = &self.agents[agent].workload;
-        let leaders_may_leave = !self.gentle && self.now < CALM;
-        let ours: Vec<_> =
-            workload.asks.keys().copied().filter(|id| leaders_may_leave || Some(*id) != workload.candidacy).collect();
-        let held = self.referee.a_live_lock(self.now, &mut self.rng);
-        match (self.rng.u8(..10), held) {
-            (0, _) => _ = self.ask(agent, Ask::renewed("l:held").waiting(ticket)),
-            (1, _) => _ = self.ask(agent, Ask::new("l:fixed", Kind::Fixed, length).waiting(ticket)),
-            (2, _) => _ = self.ask(agent, Ask::new("l:fixed", Kind::Fixed, length)),
-            (3, _) => {
-                _ = self.ask(agent, Ask::new(format!("c:job\tkey\t{}", self.now / LEASE / 2), Kind::Fixed, 4 * LEASE))
-            }
-            (4, _) => _ = self.ask(agent, Ask::new("c:job\tevery", Kind::Paced, LEASE)),
-            (5, Some((name, token))) => {
-                self.referee.revoke(&name, token, agent);
-                self.agents[agent].keeper.put(Question::Revoke { name, token });
-            }
-            (6, Some((name, token))) if &*name == "l:fixed" && self.referee.begin_extension(token) => {
-                let id =
-                    self.agents[agent].keeper.put(Question::Extend { name: name.clone(), token, length: 4 * LEASE });
-                self.agents[agent].workload.extensions.insert(id, name);
-            }
-            _ => {
-                if let Some(id) = self.rng.choice(ours) {
-                    self.agents[agent].keeper.end(id);
-                    self.forget(agent, id);
-                }
-            }
+        agent.keeper.end(id);
+        if agent.app.candidacy == Some(id) && agent.replaced_at.is_none() {
+            self.stand(index);
         }
     }
 
-    pub fn digest_events(&mut self, agent: usize) -> Result<(), String> {
+    fn exit(&mut self, index: usize, until: Time) {
+        self.agents[index].replaced_at = Some(until);
+        for id in self.agents[index].app.requests.keys().copied().collect::<Vec<_>>() {
+            self.hang_up(index, id);
+        }
+        self.agents[index].keeper.leave();
+        let gives_up = self.now + 2 * self.agents[index].timing.timeout();
+        self.referee.on_absence(index, self.now, until);
+        self.tell(index, gives_up, Happening::Exit);
+    }
+
+    pub fn follow_events(&mut self, agent: usize) -> Result<(), String> {
+        self.follow_nomination(agent);
         while let Some(event) = self.agents[agent].keeper.poll_event() {
             self.log(|| format!("EVENT agent {agent}: {event:?}"));
-            let (clock, lease) = (self.agents[agent].clock, self.agents[agent].timing.lease);
-            let workload = &mut self.agents[agent].workload;
-            let (name, grant, kind, length) = match event {
-                Event::Held(id, grant) if workload.asks.contains_key(&id) => {
-                    let (ask, token) = workload.asks.get_mut(&id).unwrap();
-                    *token = Some(grant.token);
-                    (ask.name.clone(), grant, ask.kind, ask.length)
+            match event {
+                Event::Held(id, grant) => self.on_held(agent, id, grant)?,
+                Event::Lost(id, loss) => self.on_lost(agent, id, loss)?,
+                Event::Taken(id, record) => self.on_taken(agent, id, &record)?,
+                Event::Full(id) => {
+                    self.referee.on_full(self.agents[agent].app.candidacy == Some(id))?;
+                    self.hang_up(agent, id);
                 }
-                Event::Answered(id, Answer::Extended(grant)) => {
-                    (workload.extensions[&id].clone(), grant, Kind::Fixed, 4 * LEASE)
-                }
-                Event::Lost(id, loss) => {
-                    if let Some((ask, Some(token))) = workload.asks.get(&id) {
-                        self.referee.lose(ask, *token, loss, self.gentle)?;
-                    }
-                    // The holder of a fixed lease is not told, and goes by its deadline.
-                    workload
-                        .asks
-                        .entry(id)
-                        .and_modify(|(ask, token)| *token = token.filter(|_| ask.kind == Kind::Renewed));
-                    self.forget(agent, id);
-                    continue;
-                }
-                Event::Taken(id, _) | Event::Full(id) => {
-                    self.forget(agent, id);
-                    continue;
-                }
-                _ => continue,
-            };
-            let (until, renewed) = (clock.time_of(grant.deadline), kind == Kind::Renewed);
-            let holding = Holding {
-                agent,
-                since: self.now,
-                until,
-                renewed,
-                outlasts_hold_back: !renewed && length > lease,
-                ended: false,
-            };
-            self.referee.hold(&name, grant.token, holding, self.witness)?;
+                Event::Answered(id, answer) => self.on_answered(agent, id, answer)?,
+                Event::NoteChanged(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A nominee stands anew with a ticket, and the leader steps down once it sees that.
+    fn follow_nomination(&mut self, index: usize) {
+        let (now, agent) = (self.moment(index), &mut self.agents[index]);
+        let (outlook, Some(id)) = (agent.keeper.outlook(now), agent.app.candidacy) else { return };
+        let (Some(leader), Some(Request::Ask { token, .. })) = (outlook.leader, agent.app.requests.get(&id)) else {
+            return;
+        };
+        let is_nominee = *leader.record.nominee == *["a", "b", "c", "d"][index];
+        let stands_anew = match token {
+            Some(_) => !leader.record.nominee.is_empty() && leader.record.next != 0 && self.now < CALM,
+            None => std::mem::replace(&mut agent.app.is_nominee, is_nominee) != is_nominee,
+        };
+        if stands_anew && outlook.hold_back.is_none() {
+            self.hang_up(index, id);
+        }
+    }
+
+    fn yes(&self, agent: usize, grant: Grant, is_renewed: bool) -> Yes {
+        let until = self.agents[agent].clock.time_of(grant.deadline);
+        let is_long = !is_renewed && until > self.now + self.agents[agent].timing.lease;
+        Yes { agent, token: grant.token, at: self.now, until, is_renewed, is_long }
+    }
+
+    fn on_held(&mut self, index: usize, id: Id, grant: Grant) -> Result<(), String> {
+        let (now, app) = (self.moment(index), &mut self.agents[index].app);
+        let Some(Request::Ask { ask, token, .. }) = app.requests.get_mut(&id) else { return Ok(()) };
+        *token = Some(grant.token);
+        let (name, is_renewed) = (ask.name.clone(), ask.kind == Kind::Renewed);
+        if !is_renewed {
+            // Its caller has the answer and goes away, which gives nothing back.
+            app.requests.remove(&id);
+            app.replays.remember(idempotency_key(&name), grant.token, now);
+        }
+        self.referee.on_yes(&name, self.yes(index, grant, is_renewed))
+    }
+
+    fn on_lost(&mut self, agent: usize, id: Id, loss: Loss) -> Result<(), String> {
+        if let Some(Request::Ask { ask, token: Some(token), .. }) = self.agents[agent].app.requests.get(&id) {
+            self.referee.on_lost(&ask.name, *token, loss)?;
+        }
+        self.hang_up(agent, id);
+        Ok(())
+    }
+
+    fn on_taken(&mut self, index: usize, id: Id, record: &Record) -> Result<(), String> {
+        let (now, app) = (self.moment(index), &mut self.agents[index].app);
+        let Some(Request::Ask { ask, asked, .. }) = app.requests.remove(&id) else { return Ok(()) };
+        if app.replays.token(idempotency_key(&ask.name), now) == Some(record.token) {
+            self.referee.on_replay(&ask.name, record.token, index)?;
+        }
+        self.referee.on_refusal(&ask.name, record.token, asked)
+    }
+
+    fn on_answered(&mut self, agent: usize, id: Id, answer: Answer) -> Result<(), String> {
+        // A caller can hang up just as its answer comes, and then ends the request all the same.
+        let request = self.agents[agent].app.requests.remove(&id);
+        self.agents[agent].keeper.end(id);
+        match (request, answer) {
+            (Some(Request::Extend { name }), Answer::Extended(grant)) => {
+                return self.referee.on_extended(&name, self.yes(agent, grant, false));
+            }
+            (Some(Request::Release { name, token }), Answer::Done) => {
+                self.referee.on_released(&name, token, agent, self.now)
+            }
+            _ => {}
         }
         Ok(())
     }

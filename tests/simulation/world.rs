@@ -6,19 +6,20 @@ use fastrand::Rng;
 use tenure::lease::{Keeper, Moment, Timing};
 
 use crate::faults::Fault;
-use crate::network::{Connection, Message};
-use crate::referee::Referee;
+use crate::network::{Connection, Message, Mishap};
+use crate::referee::{Referee, Tally};
+use crate::setup::{Setup, Weather};
 use crate::store::Store;
-use crate::workload::Workload;
+use crate::workload::{Action, App};
 
 /// True time, in microseconds.
 pub type Time = u64;
 pub const LEASE: Time = 5_000_000;
 /// Faults begin once the group has formed, and are all over by `CALM`.
-pub const STORM: Time = 3 * LEASE;
-pub const CALM: Time = 11 * LEASE;
+pub const STORM: Time = 2 * LEASE;
+pub const CALM: Time = 8 * LEASE;
+pub const END: Time = CALM + 2 * LEASE;
 
-/// Runs up to half a percent fast or slow, so that any two agree within 1%.
 #[derive(Clone, Copy)]
 pub struct Clock {
     pub offset: u64,
@@ -26,10 +27,6 @@ pub struct Clock {
 }
 
 impl Clock {
-    fn new(offset: u64, rng: &mut Rng) -> Self {
-        Self { offset, rate: [0.995, 1.0, 1.005][rng.usize(..3)] }
-    }
-
     pub fn read(self, time: Time) -> u64 {
         self.offset + (time as f64 * self.rate) as u64
     }
@@ -52,21 +49,28 @@ pub struct Agent {
     pub keeper: Keeper,
     pub timing: Timing,
     pub clock: Clock,
-    /// Rises at each crash, so that what was meant for the last process is dropped.
+    /// Rises at each restart, so that what was meant for the last process is dropped.
     pub life: u32,
     pub frozen_until: Time,
+    /// It is exiting, and its successor starts then.
+    pub replaced_at: Option<Time>,
     pub connections: Vec<Option<Connection>>,
     /// Per server: until when requests, and replies, do not get through.
     pub cut_until: Vec<[Time; 2]>,
-    pub loses_reply: bool,
-    pub workload: Workload,
+    /// What befalls its next call.
+    pub mishap: Option<Mishap>,
+    pub app: App,
     wake_at: Time,
 }
 
 pub enum Happening {
     Wake,
-    Act,
+    /// The app does something at random, and again later.
+    Impulse,
+    Act(Action),
     Message(usize, Message),
+    /// An exit waits no longer for Redis.
+    Exit,
 }
 
 pub enum Event {
@@ -75,22 +79,13 @@ pub enum Event {
 }
 
 pub struct World {
+    pub setup: Setup,
     pub now: Time,
     pub rng: Rng,
     pub agents: Vec<Agent>,
     pub machines: Vec<Machine>,
     /// The machine that each `--redis` address leads to.
     pub addresses: Vec<usize>,
-    /// Only faults that must change nothing.
-    pub gentle: bool,
-    /// The first agent is never disturbed.
-    pub witness: bool,
-    pub has_info: bool,
-    pub has_notices: bool,
-    /// Followers that are counted, but not simulated.
-    pub bystanders: u64,
-    /// The longest one-way delay.
-    pub delay: Time,
     pub referee: Referee,
     verbose: bool,
     queue: BTreeMap<(Time, u64), Event>,
@@ -98,64 +93,66 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, verbose: bool) -> Self {
+    pub fn random(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (servers, gentle, mixed) = ([1, 1, 1, 3][rng.usize(..4)], rng.u8(..4) == 0, rng.u8(..4) == 0);
-        let machines = (0..servers).map(|_| Machine {
+        let mut world = Self::new(Setup::random(&mut rng), rng);
+        world.plan_faults();
+        world
+    }
+
+    pub fn new(setup: Setup, mut rng: Rng) -> Self {
+        let machines = setup.server_clock_rates.iter().map(|&rate| Machine {
             store: Store::default(),
             snapshot: Store::default(),
             run_id: rng.u64(..),
-            clock: Clock::new(1_800_000_000_000_000 + rng.u64(..10_000_000), &mut rng),
+            clock: Clock { offset: 1_800_000_000_000_000 + rng.u64(..10_000_000), rate },
             down_until: 0,
         });
         let machines = machines.collect();
-        let agents = (0..rng.usize(2..5)).map(|_| {
-            let timing = Timing { lease: if mixed && rng.bool() { LEASE / 2 } else { LEASE } };
+        let agents = setup.agents.iter().map(|agent| {
+            let timing = Timing { lease: agent.lease };
             Agent {
-                keeper: Keeper::new(timing, servers, rng.u64(..)),
+                keeper: Keeper::new(timing, setup.servers(), rng.u64(..)),
                 timing,
-                clock: Clock::new(rng.u64(..1 << 40), &mut rng),
+                clock: Clock { offset: rng.u64(..1 << 40), rate: agent.clock_rate },
                 life: 0,
                 frozen_until: 0,
-                connections: vec![None; servers],
-                cut_until: vec![[0; 2]; servers],
-                loses_reply: false,
-                workload: Workload::default(),
+                replaced_at: None,
+                connections: vec![None; setup.servers()],
+                cut_until: vec![[0; 2]; setup.servers()],
+                mishap: None,
+                app: App::default(),
                 wake_at: Time::MAX,
             }
         });
         let agents = agents.collect();
-        Self {
+        let mut world = Self {
             now: 0,
             agents,
             machines,
-            addresses: (0..servers).collect(),
-            gentle,
-            witness: gentle || mixed || rng.bool(),
-            has_info: rng.u8(..8) > 0,
-            has_notices: rng.u8(..8) > 0,
-            bystanders: [0, 0, 0, 300][rng.usize(..4)],
-            delay: [200, 2_000, 20_000][rng.usize(..3)],
-            referee: Referee::default(),
-            verbose,
+            addresses: (0..setup.servers()).collect(),
+            referee: Referee::new(setup.clone()),
+            verbose: std::env::var_os("SEED").is_some(),
             queue: BTreeMap::new(),
             scheduled: 0,
+            setup,
             rng,
-        }
+        };
+        (0..world.agents.len()).for_each(|agent| world.start_app(agent, 0));
+        world
     }
 
-    /// Returns how many grants there were, or how the promise was broken.
-    pub fn run(mut self) -> Result<usize, String> {
-        self.plan_faults();
-        (0..self.agents.len()).for_each(|agent| self.tell(agent, 0, Happening::Act));
-        while let Some(((time, _), event)) = self.queue.pop_first().filter(|((time, _), _)| *time <= CALM + 2 * LEASE) {
+    /// Returns what was granted, or how the promise was broken.
+    pub fn run(mut self) -> Result<Tally, String> {
+        self.log(|| format!("{:?}", self.setup));
+        while let Some(((time, _), event)) = self.queue.pop_first().filter(|((time, _), _)| *time <= END) {
             self.now = time;
             match event {
                 Event::Fault(fault) => self.inflict(fault),
                 Event::Agent { agent, life, happening } => self.happen(agent, life, happening)?,
             }
         }
-        self.referee.conclude(self.gentle)
+        self.referee.conclude()
     }
 
     pub fn log(&self, what: impl FnOnce() -> String) {
@@ -177,13 +174,27 @@ impl World {
         Moment(self.agents[agent].clock.read(self.now))
     }
 
+    fn start_app(&mut self, agent: usize, at: Time) {
+        let has_impulses = self.setup.weather != Weather::Scripted;
+        // A script's first agent is its first leader.
+        let stands_at = if has_impulses || agent == 0 { at } else { at.max(LEASE + LEASE / 2) };
+        self.tell(agent, at, Happening::Wake);
+        self.agents[agent].wake_at = at;
+        self.tell(agent, stands_at, Happening::Act(Action::Stand));
+        if has_impulses {
+            let first = at + self.rng.u64(..LEASE);
+            self.tell(agent, first, Happening::Impulse);
+        }
+    }
+
+    /// Its process ends now, and a new one starts `at`.
     pub fn restart_agent(&mut self, index: usize, at: Time) {
+        self.referee.on_process_end(index, self.now, at);
         let agent = &mut self.agents[index];
         agent.keeper = Keeper::new(agent.timing, self.addresses.len(), self.rng.u64(..));
-        (agent.life, agent.frozen_until, agent.wake_at, agent.workload) =
-            (agent.life + 1, at, Time::MAX, Workload::default());
+        (agent.life, agent.frozen_until, agent.replaced_at, agent.app) = (agent.life + 1, at, None, App::default());
         agent.connections.fill(None);
-        self.tell(index, at, Happening::Act);
+        self.start_app(index, at);
     }
 
     fn happen(&mut self, agent: usize, life: u32, happening: Happening) -> Result<(), String> {
@@ -199,15 +210,24 @@ impl World {
             self.tell(agent, self.agents[agent].frozen_until, happening);
             return Ok(());
         }
+        let must_exit = matches!(happening, Happening::Exit);
         match happening {
             Happening::Wake if self.now < self.agents[agent].wake_at => return Ok(()),
             Happening::Wake => self.agents[agent].wake_at = Time::MAX,
-            Happening::Act => self.act(agent),
+            Happening::Impulse => self.act_on_impulse(agent),
+            Happening::Act(action) => self.act(agent, action),
             Happening::Message(server, message) => self.receive(agent, server, message),
+            Happening::Exit => {}
         }
         let now = self.moment(agent);
         self.agents[agent].keeper.advance(now);
-        self.digest_events(agent)?;
+        self.follow_events(agent)?;
+        if let Some(at) = self.agents[agent].replaced_at
+            && (must_exit || self.agents[agent].keeper.is_flushed())
+        {
+            self.restart_agent(agent, at.max(self.now));
+            return Ok(());
+        }
         (0..self.addresses.len()).for_each(|server| self.send(agent, server));
         let wake = self.agents[agent].clock.time_of(self.agents[agent].keeper.next_wake(now));
         if wake <= self.now {

@@ -4,7 +4,7 @@ use super::{Event, Keeper, set_timer};
 use crate::lease::Id;
 use crate::lease::link::Queue;
 use crate::lease::tenancy::{Ask, Grant, Loss, Phase, Seat, Tenancy, Verdict, Vote};
-use crate::lease::time::{Moment, Timing};
+use crate::lease::time::Moment;
 use crate::lease::wire::{Op, Priority, State};
 
 /// The pause after the first undecided try, about one round trip.
@@ -127,8 +127,9 @@ impl Keeper {
 
     fn try_later(&mut self, now: Moment, id: Id) {
         let Some(tenancy) = self.tenancies.get_mut(&id) else { return };
-        let pause = Timing::backoff(FIRST_PAUSE, self.timing.beat(), tenancy.tries, &mut self.rng);
-        tenancy.tries = tenancy.tries.saturating_add(1);
+        let tries = tenancy.tries;
+        tenancy.tries = tries.saturating_add(1);
+        let pause = self.pause(FIRST_PAUSE, tries);
         self.rest(id, now + pause);
     }
 

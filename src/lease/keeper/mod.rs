@@ -13,7 +13,7 @@ use super::link::{Link, Sighting};
 use super::notes::{Note, Notes};
 use super::query::{Answer, Query};
 use super::tenancy::{Grant, Loss, Tenancy};
-use super::time::{Moment, Timing};
+use super::time::{Micros, Moment, Timing};
 use super::wire::{HoldBack, LEADER, LOCK_PREFIX, Name, Record};
 use super::{Id, agreed, reached_by};
 
@@ -196,6 +196,15 @@ impl Keeper {
     /// A leader stays named for a moment past its known expiry, while the agent looks again.
     fn forgotten_at(&self, sighting: &Sighting) -> Moment {
         sighting.until + self.timing.beat() / 4
+    }
+
+    /// The pause before another undecided try. The end of a hold-back cuts it short.
+    fn pause(&mut self, first: Micros, tries: u32) -> Micros {
+        let open = self.links.iter().filter(|link| link.history.hold_back.is_none()).count();
+        if open < self.majority() {
+            return self.timing.beat();
+        }
+        Timing::backoff(first, self.timing.beat(), tries, &mut self.rng)
     }
 
     fn majority(&self) -> usize {

@@ -5,7 +5,7 @@ use crate::lease::Id;
 use crate::lease::link::Queue;
 use crate::lease::query::{Answer, Query, Question, Response};
 use crate::lease::tenancy::Loss;
-use crate::lease::time::{Moment, Timing};
+use crate::lease::time::Moment;
 use crate::lease::wire::Ownership;
 
 impl Keeper {
@@ -60,8 +60,10 @@ impl Keeper {
             }
             self.events.push_back(Event::Answered(id, answer));
         } else if query.timer.is_none() && query.count(|response| !matches!(response, Response::Silent)) >= majority {
-            let pause = Timing::backoff(2_000, self.timing.beat(), query.tries, &mut self.rng);
-            query.tries = query.tries.saturating_add(1);
+            let tries = query.tries;
+            query.tries = tries.saturating_add(1);
+            let pause = self.pause(2_000, tries);
+            let query = self.queries.get_mut(&id).expect("it is still open");
             set_timer(&mut self.timers, &mut query.timer, id, Some(now + pause));
         }
     }

@@ -138,9 +138,7 @@ fn quorum_keeps_its_leader_as_each_server_in_turn_is_silent_dead_and_empty() {
         server.process.kill();
         group[0].keeps(group.token);
         server.restart();
-        until("the write-back", || {
-            has_leader(server) && server.get::<String>("HGET tenure:{test} group").contains(" 0 1")
-        });
+        until("the write-back", || has_leader(server) && !server.group().held_back);
     }
     assert_eq!(group[2].ask("GET /locks/x").json["token"], token);
     assert_eq!(group[2].changes(), (0.0, 0.0));

@@ -18,6 +18,13 @@ pub struct Redis {
     flags: Vec<String>,
 }
 
+/// What a server stores about the group `test` as a whole.
+pub struct StoredGroup {
+    pub epoch: u64,
+    pub held_back: bool,
+    pub history: String,
+}
+
 impl Redis {
     pub fn start() -> Self {
         Self::with("")
@@ -81,6 +88,13 @@ impl Redis {
     pub fn info(&self, field: &str) -> String {
         let info: String = self.try_run(&["INFO"]).unwrap_or_default();
         info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap_or_default().into()
+    }
+
+    #[track_caller]
+    pub fn group(&self) -> StoredGroup {
+        let text: String = self.get("HGET tenure:{test} group");
+        let parts: Vec<_> = text.split(' ').collect();
+        StoredGroup { epoch: parts[0].parse().unwrap(), held_back: parts[1] == "1", history: parts[10].into() }
     }
 
     /// Starts again from the last `SAVE`, or empty.

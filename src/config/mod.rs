@@ -42,6 +42,9 @@ pub struct Settings {
     /// redis[s]://HOST, redis[s]+sentinel://HOSTS/PRIMARY or redis[s]+cluster://HOSTS; repeat for a quorum [required]
     #[arg(long, value_name = "URL")]
     pub redis: Vec<String>,
+    /// Work with a server that cannot be identified, though a failover may then make two leaders
+    #[arg(long, value_name = "BOOL", default_value = "false", action = clap::ArgAction::Set, value_parser = switch())]
+    pub redis_allow_unidentified: bool,
     /// How long a dead leader keeps the lease
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = lease)]
     pub lease: Duration,
@@ -149,6 +152,7 @@ impl Settings {
             tls.verify().map_err(|error| error.to_string())?;
         }
         Ok(store::Options {
+            key: format!("tenure:{{{group}}}"),
             group,
             holder: self.id.clone().unwrap_or_else(|| self.pod()),
             timing: Timing::new(self.lease),
@@ -161,6 +165,7 @@ impl Settings {
                 &self.sentinel_password_file,
             )?,
             tls,
+            allow_unidentified: self.redis_allow_unidentified,
         })
     }
 

@@ -53,12 +53,13 @@ impl Connection {
         self.query::<Value>(redis::cmd("SUBSCRIBE").arg(channel)).await.map(drop)
     }
 
-    /// One section of `INFO`, or none where that is denied.
+    /// One section of `INFO`, or none where that is not to be had.
     pub async fn info(&self, section: &str) -> Result<Option<Info>, Error> {
         match self.query(redis::cmd("INFO").arg(section)).await {
             Ok(text) => Ok(Some(Info(text))),
             Err(Error::Denied(_)) => Ok(None),
-            Err(Error::Server(text)) if text.contains("unknown command") => Ok(None),
+            // A proxy may not know the command, or the section.
+            Err(Error::Server(text)) if text.starts_with("ERR") && !text.contains("max number of clients") => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -38,6 +38,22 @@ pub enum Error {
     NoMajority { agreeing: usize, needed: usize },
     #[error("{0} and {1} reach the same server, or a primary and its replica; a quorum needs independent servers")]
     NotIndependent(String, String),
+    #[error(
+        "the server cannot be identified, so a failover could go unseen and make two leaders: {0}; use another \
+         server, allow INFO if it is denied, or accept that risk with --redis-allow-unidentified true"
+    )]
+    Unidentified(String),
+    #[error(
+        "this address spreads connections over separate servers; point --redis at one primary, use \
+         redis+sentinel://, or repeat --redis for a quorum"
+    )]
+    SeveralServers,
+    #[error(
+        "this is an active replica, so two primaries take writes and each could elect; use one with a single primary"
+    )]
+    ActiveReplica,
+    #[error("another kind of server now answers on this connection")]
+    Replaced,
     #[error("the group is stored in format {0}, which this version cannot read; upgrade Tenure")]
     Format(String),
     #[error("the group's slot is now at {0}")]

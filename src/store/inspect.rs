@@ -21,7 +21,8 @@ pub struct Report {
 
 /// One result for each URL, in order.
 pub async fn inspect(options: &Options) -> Vec<Result<Report, Error>> {
-    let servers = Server::all(options, || tokio::sync::mpsc::unbounded_channel().0);
+    let scratch = Options { key: format!("{}:check:{}", options.key, fastrand::u64(..)), ..options.clone() };
+    let servers = Server::all(&scratch, || tokio::sync::mpsc::unbounded_channel().0);
     let mut reports = Vec::new();
     for server in &servers {
         reports.push(inspect_one(options, server).await);
@@ -34,10 +35,10 @@ async fn inspect_one(options: &Options, server: &Server) -> Result<Report, Error
     tokio::time::timeout(4 * options.timeout(), async {
         let notices = rehearse(options, &session).await? && session.notices;
         let started = Instant::now();
-        session.connection.query::<u64>(redis::cmd("HLEN").arg(options.key())).await?;
+        session.connection.query::<u64>(redis::cmd("HLEN").arg(&options.key)).await?;
         let round_trip = started.elapsed();
         let format: Option<String> =
-            session.connection.query(redis::cmd("HGET").arg(options.key()).arg("format")).await?;
+            session.connection.query(redis::cmd("HGET").arg(&options.key).arg("format")).await?;
         if let Some(format) = format.filter(|format| format != "1") {
             return Err(Error::Format(format));
         }
@@ -52,7 +53,7 @@ async fn inspect_one(options: &Options, server: &Server) -> Result<Report, Error
                 _ if server.is_cluster() => "Cluster",
                 _ => "single server",
             },
-            primary: session.address.clone(),
+            primary: session.route.address.clone(),
             version,
             eviction_policy: memory.as_ref().and_then(|info| info.get("maxmemory_policy")).map(String::from),
             has_memory_limit: memory.as_ref().and_then(|info| info.get("maxmemory")).is_some_and(|limit| limit != "0"),
@@ -66,7 +67,7 @@ async fn inspect_one(options: &Options, server: &Server) -> Result<Report, Error
 /// Runs the real script, and every command that it can reach, on a scratch key in the group's slot.
 /// Returns whether publishing is allowed.
 async fn rehearse(options: &Options, session: &Session) -> Result<bool, Error> {
-    let key = format!("{}:check:{}", options.key(), fastrand::u64(..));
+    let key = &session.route.key;
     let request = Request {
         memory: Memory::default(),
         nonce: 1,
@@ -80,9 +81,9 @@ async fn rehearse(options: &Options, session: &Session) -> Result<bool, Error> {
         capacity: CAPACITY,
         ops: vec![Op::Peek { name: "check".into() }],
     };
-    let called = session.call(&key, &options.holder, &request).await;
+    let called = session.call(&options.holder, &request).await;
     let mut rest = redis::cmd("EVAL");
-    rest.arg(include_str!("rehearsal.lua")).arg(1).arg(&key);
+    rest.arg(include_str!("rehearsal.lua")).arg(1).arg(key);
     let publishes = session.connection.query(&rest).await;
     called?;
     publishes

@@ -6,16 +6,19 @@ mod connection;
 mod dialer;
 mod driver;
 mod error;
+mod identity;
 mod inspect;
 mod leases;
 mod peers;
 mod quorum;
 mod resolver;
+mod route;
 pub mod script;
 mod secrets;
 mod sentinel;
 mod server;
 mod session;
+mod survey;
 
 pub use address::{Address, Target, Topology};
 pub use error::Error;
@@ -29,6 +32,8 @@ use crate::lease::Timing;
 #[derive(Clone)]
 pub struct Options {
     pub group: String,
+    /// The group's hash, and its channel.
+    pub key: String,
     pub holder: String,
     pub timing: Timing,
     pub targets: Vec<Target>,
@@ -36,14 +41,11 @@ pub struct Options {
     pub login: Login,
     pub sentinel_login: Login,
     pub tls: TlsFiles,
+    /// Work with a server whose failover could go unseen.
+    pub allow_unidentified: bool,
 }
 
 impl Options {
-    /// The group's hash, and its channel.
-    fn key(&self) -> String {
-        format!("tenure:{{{}}}", self.group)
-    }
-
     fn timeout(&self) -> std::time::Duration {
         std::time::Duration::from_micros(self.timing.timeout())
     }

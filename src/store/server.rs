@@ -9,13 +9,18 @@ use tokio::time::timeout;
 
 use super::cluster::{Cluster, beside};
 use super::dialer::Dialer;
-use super::quorum::Roster;
+use super::quorum::{Roster, Traits};
+use super::route::Route;
 use super::sentinel::Sentinels;
-use super::session::Session;
+use super::session::{Greeting, Session};
+use super::survey::Surveyor;
 use super::{Address, Error, Options, Target, Topology};
 use crate::clock;
 use crate::lease::Moment;
 use crate::lease::wire::{Reply, Request};
+
+/// To the slot's owner, and on to the node that it is moving the slot to.
+const MOST_REDIRECTS: usize = 2;
 
 pub(super) struct Server {
     index: usize,
@@ -29,6 +34,7 @@ pub(super) struct Server {
     /// While the slot is between nodes: its owner, and the node that has the group.
     moving: RefCell<Option<(Address, Address)>>,
     session: RefCell<Option<Rc<Session>>>,
+    surveyor: Surveyor,
     roster: Rc<Roster>,
     pushes: UnboundedSender<PushInfo>,
 }
@@ -40,7 +46,7 @@ impl Server {
         let servers = options.targets.iter().enumerate().map(|(index, target)| Self {
             index,
             target: target.clone(),
-            key: options.key(),
+            key: options.key.clone(),
             holder: options.holder.clone(),
             dialer: Rc::new(Dialer::for_data(options, target)),
             sentinels: match &target.topology {
@@ -52,6 +58,7 @@ impl Server {
             cluster: OnceCell::new(),
             moving: RefCell::default(),
             session: RefCell::default(),
+            surveyor: Surveyor::new(options),
             roster: roster.clone(),
             pushes: pushes(),
         });
@@ -80,57 +87,88 @@ impl Server {
 
     /// Asks afresh who the primary is, and makes sure that the session is with that very server.
     pub async fn check(&self) -> Result<Rc<Session>, Error> {
-        let started = clock::now();
-        let current = self.session();
-        let owner = self.locate(current.as_ref().map(|session| &session.address)).await?;
-        self.moving.borrow_mut().take_if(|(from, _)| *from != owner);
-        let moved_to = self.moving.borrow().as_ref().map(|(_, to)| to.clone());
-        let (asking, address) = (moved_to.is_some(), moved_to.unwrap_or(owner));
-
-        let session = match current {
-            Some(session) if self.still_reaches(&session, &address).await? => session,
-            _ => {
-                self.session.take();
-                Rc::new(Session::open(&self.dialer, address, asking, &self.key, &self.pushes).await?)
+        let mut redirects = 0;
+        loop {
+            let started = clock::now();
+            let route = self.route().await?;
+            match self.session_on(&route).await {
+                Ok(session) => {
+                    let traits = Traits::of_server(&session.identity(), session.connection.peer);
+                    self.roster.admit(self.index, traits, clock::now())?;
+                    session.checked.set(started);
+                    self.session.replace(Some(session.clone()));
+                    return Ok(session);
+                }
+                Err(error) if self.follow(&error, &route) && redirects < MOST_REDIRECTS => {
+                    self.session.take();
+                    redirects += 1;
+                }
+                Err(error) => return Err(error),
             }
-        };
-        if session.is_cluster && !self.is_cluster() {
-            self.cluster();
-            return Box::pin(self.check()).await;
         }
-        let identity = session.run_id.clone().unwrap_or_else(|| session.connection.peer.to_string());
-        let marks = vec![identity, session.replication_id.borrow().clone()];
-        self.roster.admit(self.index, marks, clock::now())?;
-        session.checked.set(started);
-        self.session.replace(Some(session.clone()));
-        Ok(session)
     }
 
-    /// An old connection outlives a change of what its address leads to, so only a new one can tell.
-    async fn still_reaches(&self, session: &Session, address: &Address) -> Result<bool, Error> {
-        let fresh = self.dialer.dial(address, None).await?;
-        timeout(self.dialer.timeout, session.is_reached_by(&fresh, &self.key)).await?
+    async fn route(&self) -> Result<Route, Error> {
+        let current = self.session();
+        let owner = self.locate(current.as_ref().map(|session| &session.route.address)).await?;
+        self.moving.borrow_mut().take_if(|(from, _)| *from != owner);
+        let moved_to = self.moving.borrow().as_ref().map(|(_, to)| to.clone());
+        Ok(Route { asking: moved_to.is_some(), address: moved_to.unwrap_or(owner), key: self.key.clone() })
+    }
+
+    async fn session_on(&self, route: &Route) -> Result<Rc<Session>, Error> {
+        if let Some(session) = self.session() {
+            // An old connection outlives a change of what its address leads to, so only a new one can tell.
+            let fresh = self.dialer.dial(&route.address, None).await?;
+            if timeout(self.dialer.timeout, session.is_reached_by(&fresh)).await?? {
+                return Ok(session);
+            }
+            self.session.take();
+            self.surveyor.forget_server();
+        }
+        self.open(route).await.map(Rc::new)
+    }
+
+    async fn open(&self, route: &Route) -> Result<Session, Error> {
+        self.surveyor.may_connect()?;
+        let greeting = Greeting::exchange(&self.dialer, route, &self.pushes).await?;
+        if greeting.is_cluster() && !self.is_cluster() {
+            return Err(Error::Moved(route.address.clone()));
+        }
+        let introduction = async { tokio::join!(greeting.read(route), greeting.subscribe(route)) };
+        let (reading, notices) = timeout(self.dialer.timeout, introduction).await?;
+        let reading = reading?;
+        // The survey would refuse the replica of another URL's server too, but could not say whose it is.
+        self.roster.admit(self.index, Traits::in_info(&reading), clock::now())?;
+        let identity = self.surveyor.identify(reading, &self.dialer, route).await?;
+        Ok(Session::new(greeting, route.clone(), identity, notices))
     }
 
     /// Also returns the start of the last check that vouches for the server that answered.
     pub async fn call(&self, request: &Request) -> Result<(Reply, Moment), Error> {
         let session = self.session().ok_or(Error::Closed)?;
-        let result = timeout(self.dialer.timeout, session.call(&self.key, &self.holder, request)).await;
+        let result = timeout(self.dialer.timeout, session.call(&self.holder, request)).await;
         let error = match result.unwrap_or(Err(Error::Timeout)) {
             Ok(reply) => return Ok((reply, session.checked.get())),
             Err(error) => error,
         };
-        match &error {
+        self.follow(&error, &session.route);
+        self.session.borrow_mut().take_if(|current| Rc::ptr_eq(current, &session));
+        Err(error)
+    }
+
+    /// If `error` is a Cluster's redirect, notes where it points and returns true.
+    fn follow(&self, error: &Error, from: &Route) -> bool {
+        match error {
             Error::Moved(_) => {
                 self.moving.take();
                 self.cluster();
             }
             Error::Moving(to) => {
-                self.moving.replace(Some((session.address.clone(), beside(to.clone(), &session.address))));
+                self.moving.replace(Some((from.address.clone(), beside(to.clone(), &from.address))));
             }
-            _ => {}
+            _ => return false,
         }
-        self.session.borrow_mut().take_if(|current| Rc::ptr_eq(current, &session));
-        Err(error)
+        true
     }
 }

@@ -1,151 +1,186 @@
 //! The connection that carries calls to one primary, with what is known of that server's identity.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 
 use redis::{PushInfo, Value};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::timeout;
 
+use super::Error;
 use super::connection::{Connection, Info, parse};
 use super::dialer::Dialer;
+use super::identity::{Evidence, Identity, Reading};
+use super::route::Route;
 use super::script::{self, Context};
-use super::{Address, Error};
 use crate::lease::Moment;
 use crate::lease::wire::{Reply, Request};
 
 /// Enough for a missing script, a stale mark, and a mark that changes meanwhile.
 const MOST_TRIES: usize = 4;
 
+/// A new connection, and what its server says of itself. It becomes a session once that is identified.
+pub(super) struct Greeting {
+    connection: Connection,
+    /// None where `INFO` is denied.
+    about: Option<Info>,
+    /// Whether published messages can share the connection.
+    takes_pushes: bool,
+}
+
+impl Greeting {
+    pub async fn exchange(dialer: &Dialer, route: &Route, pushes: &UnboundedSender<PushInfo>) -> Result<Self, Error> {
+        let (connection, resp3) = match dialer.dial(&route.address, Some(pushes)).await {
+            // Some proxies speak only RESP2.
+            Err(Error::Server(_) | Error::Denied(_)) => (dialer.dial(&route.address, None).await?, false),
+            dialed => (dialed?, true),
+        };
+        let about = timeout(dialer.timeout, connection.info("server")).await??;
+        if about.as_ref().and_then(Info::mode) == Some("sentinel") {
+            return Err(Error::IsSentinel);
+        }
+        // Kvrocks sends a published message as an ordinary reply, which would pass for the answer to a call.
+        let is_kvrocks = about.as_ref().is_some_and(|about| about.get("kvrocks_version").is_some());
+        Ok(Self { connection, about, takes_pushes: resp3 && !is_kvrocks })
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.about.as_ref().and_then(Info::mode) == Some("cluster")
+    }
+
+    pub async fn read(&self, route: &Route) -> Result<Reading, Error> {
+        Reading::take(&Evidence::ALL, &self.connection, route).await
+    }
+
+    /// Returns whether notices will arrive.
+    pub async fn subscribe(&self, route: &Route) -> bool {
+        if !self.takes_pushes {
+            return false;
+        }
+        let squad = format!("{}:{}", route.key, fastrand::u8(..script::SQUADS));
+        let (group, _) = tokio::join!(self.connection.subscribe(&route.key), self.connection.subscribe(&squad));
+        group.is_ok()
+    }
+}
+
 pub(super) struct Session {
     pub connection: Connection,
-    pub address: Address,
-    /// None where `INFO` is denied.
-    pub run_id: Option<String>,
-    pub replication_id: RefCell<String>,
-    pub is_cluster: bool,
+    pub route: Route,
     pub notices: bool,
-    /// The slot is still being moved to this node, which serves it only to those who ask.
-    asking: bool,
-    /// Whether the script has been told that this may be another server.
-    introduced: Cell<bool>,
+    identity: RefCell<Identity>,
+    /// The script has yet to be told that this may be another server, and could not notice that by itself.
+    unproven: Cell<bool>,
     /// The start of the last check that found this server to be the primary.
     pub checked: Cell<Moment>,
 }
 
+/// How one run of the script ended.
+enum Attempt {
+    Answered(Reply),
+    ScriptMissing,
+    /// The history that it was given is not the stored one, or not the server's.
+    HistoryInDoubt,
+}
+
 impl Session {
-    pub async fn open(
-        dialer: &Dialer,
-        address: Address,
-        asking: bool,
-        key: &str,
-        pushes: &UnboundedSender<PushInfo>,
-    ) -> Result<Self, Error> {
-        let (connection, resp3) = match dialer.dial(&address, Some(pushes)).await {
-            // Some proxies speak only RESP2.
-            Err(Error::Server(_) | Error::Denied(_)) => (dialer.dial(&address, None).await?, false),
-            dialed => (dialed?, true),
-        };
-        let squad = format!("{key}:{}", fastrand::u8(..script::SQUADS));
-        let subscribed =
-            async { resp3 && tokio::join!(connection.subscribe(key), connection.subscribe(&squad)).0.is_ok() };
-        let greeting = async { tokio::join!(connection.info("server"), connection.info("replication"), subscribed) };
-        let (server, replication, notices) = tokio::time::timeout(dialer.timeout, greeting).await?;
-        let (server, replication) = (server?, replication?);
-        let mode = server.as_ref().and_then(Info::mode);
-        if mode == Some("sentinel") {
-            return Err(Error::IsSentinel);
-        }
-        Ok(Self {
-            run_id: server.as_ref().and_then(|info| info.get("run_id")).map(String::from),
-            replication_id: RefCell::new(replication.as_ref().map(replication_id).unwrap_or_default().into()),
-            is_cluster: mode == Some("cluster"),
-            connection,
-            address,
+    pub fn new(greeting: Greeting, route: Route, identity: Identity, notices: bool) -> Self {
+        let has_info = greeting.about.is_some();
+        Self {
+            connection: greeting.connection,
+            route,
             notices,
-            asking,
-            introduced: Cell::new(false),
+            unproven: Cell::new(!has_info || !identity.is_kept_by_the_script()),
+            identity: RefCell::new(identity),
             checked: Cell::default(),
-        })
+        }
+    }
+
+    pub fn identity(&self) -> Ref<'_, Identity> {
+        self.identity.borrow()
     }
 
     /// Whether `fresh`, a new connection to the primary's address, reaches this session's server.
-    pub async fn is_reached_by(&self, fresh: &Connection, key: &str) -> Result<bool, Error> {
-        if let Some(run_id) = &self.run_id {
-            return Ok(fresh.info("server").await?.is_some_and(|info| info.get("run_id") == Some(run_id)));
-        }
-        let field = format!("?{}", fastrand::u64(..));
-        let mut leave = redis::cmd("EVAL");
-        leave.arg(include_str!("probe.lua")).arg(1).arg(key).arg(&field);
-        if self.run(&self.connection, leave).await.is_err() {
-            return Ok(false);
-        }
-        let mut take = redis::cmd("HDEL");
-        take.arg(key).arg(&field);
-        Ok(self.run(fresh, take).await? == Value::Int(1))
+    pub async fn is_reached_by(&self, fresh: &Connection) -> Result<bool, Error> {
+        let evidence = self.identity().evidence();
+        let (reading, same_hash) =
+            tokio::try_join!(Reading::take(&evidence, fresh, &self.route), self.may_share_its_hash_with(fresh))?;
+        Ok(same_hash && self.identity().agrees_on(&evidence, &reading))
     }
 
-    async fn run(&self, connection: &Connection, command: redis::Cmd) -> Result<Value, Error> {
-        parse(connection.pipeline(&self.pipeline(command)).await?.pop().ok_or(Error::Garbled)?)
-    }
-
-    fn pipeline(&self, command: redis::Cmd) -> redis::Pipeline {
-        let mut pipeline = redis::pipe();
-        if self.asking {
-            pipeline.cmd("ASKING");
+    /// Two servers can have one fingerprint, so with no id from `INFO` the hash itself must show it.
+    async fn may_share_its_hash_with(&self, fresh: &Connection) -> Result<bool, Error> {
+        if self.identity().info_id().is_some() {
+            return Ok(true);
         }
-        pipeline.add_command(command);
-        pipeline
+        match self.route.leave_probe(&self.connection).await {
+            Ok(probe) => self.route.take_probe(fresh, &probe).await,
+            Err(_) => Ok(false),
+        }
     }
 
-    pub async fn call(&self, key: &str, holder: &str, request: &Request) -> Result<Reply, Error> {
+    pub async fn call(&self, holder: &str, request: &Request) -> Result<Reply, Error> {
         let (mut history_is_fresh, mut with_source) = (false, false);
         for _ in 0..MOST_TRIES {
-            let history = self.run_id.as_ref().map(|run_id| format!("{run_id}:{}", self.replication_id.borrow()));
-            let unproven = history.is_none() && !self.introduced.get();
+            let history = self.identity().history().unwrap_or_default();
             let context = Context {
-                key,
+                key: &self.route.key,
                 holder,
-                history: history.as_deref().unwrap_or(""),
+                history: &history,
                 history_is_fresh,
-                unproven,
-                by_fingerprint: false,
+                unproven: self.unproven.get(),
+                by_fingerprint: self.identity().counts(Evidence::Fingerprint),
             };
-            let mut pipeline = self.pipeline(script::command(context, request, with_source));
-            // A server can be demoted, resynced and promoted under a live connection. Only a reading
-            // taken after the script shows that the script was given the right history.
-            if history.is_some() {
-                pipeline.cmd("INFO").arg("replication");
-            }
-            let mut values = self.connection.pipeline(&pipeline).await?;
-            let after = history.and_then(|_| values.pop());
-            let result = parse::<Value>(values.pop().ok_or(Error::Garbled)?);
-            let reply = match result {
-                Err(Error::NoScript) => {
-                    with_source = true;
-                    None
-                }
-                result => script::reply(&result?)?,
-            };
-            let mut unchanged = true;
-            if let Some(after) = after {
-                let info = Info(parse(after)?);
-                unchanged = *self.replication_id.borrow() == replication_id(&info);
-                if !unchanged {
-                    self.replication_id.replace(replication_id(&info).into());
-                }
-            }
-            match reply.filter(|_| unchanged) {
-                Some(reply) if reply.outcomes.len() == request.ops.len() => {
-                    self.introduced.set(true);
+            match self.attempt(script::command(context, request, with_source)).await? {
+                Attempt::Answered(reply) if reply.outcomes.len() == request.ops.len() => {
+                    self.unproven.set(false);
                     return Ok(reply);
                 }
-                Some(_) => return Err(Error::Garbled),
-                None => history_is_fresh = true,
+                Attempt::Answered(_) => return Err(Error::Garbled),
+                Attempt::ScriptMissing => with_source = true,
+                Attempt::HistoryInDoubt => {
+                    self.read_info_again().await?;
+                    history_is_fresh = true;
+                }
             }
         }
         Err(Error::Garbled)
     }
-}
 
-fn replication_id(info: &Info) -> &str {
-    info.get("master_replid").unwrap_or_default()
+    async fn attempt(&self, command: redis::Cmd) -> Result<Attempt, Error> {
+        let mut pipeline = self.route.pipeline(command);
+        // A proxy can switch servers under a live connection, and a server can be demoted, resynced and
+        // promoted. Only a reading taken after the script shows that it was given the right history.
+        let id = self.identity().info_id();
+        if let Some(id) = id {
+            pipeline.cmd("INFO").arg(id.section());
+        }
+        let mut replies = self.connection.pipeline(&pipeline).await?;
+        let mut last_reply = || replies.pop().ok_or(Error::Garbled);
+        if let Some(id) = id {
+            let shown = id.in_info(&Info(parse(last_reply()?)?))?;
+            if shown.as_deref() != self.identity().reading.get(id) {
+                return Ok(Attempt::HistoryInDoubt);
+            }
+        }
+        match parse::<Value>(last_reply()?) {
+            Err(Error::NoScript) => Ok(Attempt::ScriptMissing),
+            value => Ok(script::reply(&value?)?.map_or(Attempt::HistoryInDoubt, Attempt::Answered)),
+        }
+    }
+
+    /// Reads both ids, as a history made of an old one and a new one is no other agent's.
+    async fn read_info_again(&self) -> Result<(), Error> {
+        let reading = Reading::take(&Evidence::IN_INFO, &self.connection, &self.route).await?;
+        let mut identity = self.identity.borrow_mut();
+        let evidence = identity.evidence();
+        for id in Evidence::IN_INFO {
+            identity.reading.set(id, reading.get(id).map(String::from));
+        }
+        if identity.evidence() != evidence {
+            return Err(Error::Replaced);
+        }
+        if !identity.is_kept_by_the_script() {
+            self.unproven.set(true);
+        }
+        Ok(())
+    }
 }

@@ -7,6 +7,7 @@ pub mod callers;
 pub mod group;
 pub mod http;
 pub mod judge;
+pub mod proxy;
 pub mod redis;
 pub mod relay;
 pub mod topology;

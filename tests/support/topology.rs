@@ -1,7 +1,13 @@
-//! Sentinel and Cluster deployments.
+//! Sentinel, Cluster and HAProxy deployments.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
 
 use super::redis::Redis;
-use super::{Port, eventually, until};
+use super::{Port, Process, eventually, until};
 
 pub struct Sentinels {
     pub servers: Vec<Redis>,
@@ -125,5 +131,50 @@ impl Cluster {
         for node in [to, from] {
             self.nodes[node].run(&format!("CLUSTER SETSLOT {} NODE {}", self.slot, self.id(to)));
         }
+    }
+}
+
+/// A real HAProxy, which passes each connection through to one server.
+pub struct Haproxy {
+    pub port: Port,
+    folder: TempDir,
+    _process: Process,
+}
+
+impl Haproxy {
+    /// Each server comes with its options, such as `backup`.
+    pub fn before(servers: &[(&Redis, &str)]) -> Self {
+        let (port, folder) = (Port::reserve(), TempDir::new().unwrap());
+        let mut config = format!(
+            "global\n maxconn 200\n nbthread 1\n stats socket {}/admin level admin\n\
+             listen redis\n mode tcp\n balance roundrobin\n bind 127.0.0.1:{}\n\
+             timeout connect 1m\n timeout client 10m\n timeout server 10m\n",
+            folder.path().display(),
+            port.number
+        );
+        for (index, (server, options)) in servers.iter().enumerate() {
+            config += &format!(" server s{index} 127.0.0.1:{} {options}\n", server.port.number);
+        }
+        let file = folder.path().join("haproxy.cfg");
+        std::fs::write(&file, config).unwrap();
+        // Debian keeps it in /usr/sbin, which only root has on its path.
+        let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
+        let mut command = Command::new("haproxy");
+        command.env("PATH", path).arg("-db").arg("-f").arg(file).stderr(Stdio::null());
+        let haproxy = Self { _process: Process::spawn(&mut command), port, folder };
+        until("HAProxy to start", || haproxy.command("show info").is_ok());
+        haproxy
+    }
+
+    pub fn mark_down(&self, server: usize) {
+        assert_eq!(self.command(&format!("set server redis/s{server} state maint")).unwrap().trim(), "");
+    }
+
+    fn command(&self, line: &str) -> std::io::Result<String> {
+        let mut socket = UnixStream::connect(self.folder.path().join("admin"))?;
+        writeln!(socket, "{line}")?;
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer)?;
+        Ok(answer)
     }
 }

@@ -45,6 +45,9 @@ pub struct Settings {
     /// Work with a server that cannot be identified, though a failover may then make two leaders
     #[arg(long, value_name = "BOOL", default_value = "false", action = clap::ArgAction::Set, value_parser = switch())]
     pub redis_allow_unidentified: bool,
+    /// Goes before every key and channel, such as shop:
+    #[arg(long, value_name = "PREFIX", value_parser = key_prefix)]
+    pub key_prefix: Option<String>,
     /// How long a dead leader keeps the lease
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = lease)]
     pub lease: Duration,
@@ -116,6 +119,13 @@ fn lease(text: &str) -> Result<Duration, String> {
     text::duration_within(text, SHORTEST_LEASE, LONGEST_LEASE)
 }
 
+fn key_prefix(text: &str) -> Result<String, String> {
+    if text.contains(['{', '}']) {
+        return Err("must not hold braces, which choose a Cluster's slot".into());
+    }
+    text::name(text)
+}
+
 fn switch() -> clap::builder::BoolishValueParser {
     clap::builder::BoolishValueParser::new()
 }
@@ -152,7 +162,7 @@ impl Settings {
             tls.verify().map_err(|error| error.to_string())?;
         }
         Ok(store::Options {
-            key: format!("tenure:{{{group}}}"),
+            key: format!("{}tenure:{{{group}}}", self.key_prefix.as_deref().unwrap_or_default()),
             group,
             holder: self.id.clone().unwrap_or_else(|| self.pod()),
             timing: Timing::new(self.lease),
@@ -197,11 +207,9 @@ fn split_urls(value: &str) -> Vec<&str> {
         value[..*at].ends_with(separator)
             && scheme.is_some_and(|scheme| scheme.chars().all(|c| c.is_ascii_lowercase() || c == '+'))
     };
-    let cuts: Vec<_> = [0]
-        .into_iter()
-        .chain(value.match_indices("redis").map(|(at, _)| at).filter(starts_url))
-        .chain([value.len()])
-        .collect();
+    let schemes = value.match_indices("redis").chain(value.match_indices("valkey"));
+    let mut cuts: Vec<_> = schemes.map(|(at, _)| at).filter(starts_url).chain([0, value.len()]).collect();
+    cuts.sort_unstable();
     cuts.windows(2).map(|cut| value[cut[0]..cut[1]].trim_matches(separator)).filter(|url| !url.is_empty()).collect()
 }
 
@@ -222,6 +230,7 @@ mod tests {
     #[test]
     fn only_a_scheme_starts_a_new_url() {
         assert_eq!(split_urls("redis://a, rediss://b\nredis://c"), ["redis://a", "rediss://b", "redis://c"]);
+        assert_eq!(split_urls("valkeys://a,redis://b valkey://c"), ["valkeys://a", "redis://b", "valkey://c"]);
         assert_eq!(split_urls("redis+cluster://:x,y z@redis-0,redis-1"), ["redis+cluster://:x,y z@redis-0,redis-1"]);
     }
 }

@@ -73,13 +73,13 @@ impl FromStr for Target {
     type Err = &'static str;
 
     fn from_str(url: &str) -> Result<Self, Self::Err> {
-        const SCHEMES: &str = "it must start with redis://, rediss://, redis[s]+sentinel:// or redis[s]+cluster://";
+        const SCHEMES: &str = "it must start with redis://, rediss://, redis[s]+sentinel:// or redis[s]+cluster://, or the same with valkey";
         let (scheme, rest) = url.trim().split_once("://").ok_or(SCHEMES)?;
         let scheme = scheme.to_ascii_lowercase();
         let (transport, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let tls = match transport {
-            "redis" => false,
-            "rediss" => true,
+            "redis" | "valkey" => false,
+            "rediss" | "valkeys" => true,
             _ => return Err(SCHEMES),
         };
         // The last @ ends the password, so that it may hold @, / and # unescaped.
@@ -148,6 +148,9 @@ mod tests {
             ("rediss://app:pw@[::1]:7000/3/", "rediss://[::1]:7000/3"),
             ("redis+sentinel://:pw@a,b:1/main/2", "redis+sentinel://a:26379,b:1/main/2"),
             ("rediss+cluster://a:1, b:2", "rediss+cluster://a:1,b:2"),
+            ("valkey://cache", "redis://cache:6379"),
+            ("valkeys+sentinel://a/main", "rediss+sentinel://a:26379/main"),
+            ("valkey+cluster://a", "redis+cluster://a:6379"),
         ] {
             assert_eq!(url.parse::<Target>().unwrap().to_string(), shown);
         }

@@ -124,6 +124,21 @@ fn the_smallest_acl_is_enough() {
 }
 
 #[test]
+fn a_key_prefix_keeps_every_key_and_channel_within_an_acl() {
+    let redis = Redis::start();
+    let url = restricted(&redis, "resetkeys resetchannels ~shop:* &shop:*").replace("redis://", "valkey://");
+    let flags = ["--redis", &url, "--key-prefix", "shop:"];
+    assert!(check(&flags).1.contains("all that the agent uses"));
+    let group = Group::with(2, &flags);
+    group[0].ask("POST /leader/resign");
+    group.replaces_its_leader();
+    assert_eq!(redis.get::<Vec<String>>("KEYS *"), ["shop:tenure:{test}"]);
+    assert_eq!(redis.get::<Vec<redis::Value>>("ACL LOG"), []);
+    let (code, text) = check(&["--redis", &url, "--key-prefix", "{}"]);
+    assert!(code == 2 && text.contains("must not hold braces"), "{text}");
+}
+
+#[test]
 fn without_info_or_pub_sub_everything_still_works() {
     let redis = Redis::start();
     let url = restricted(&redis, "-info -subscribe -publish");

@@ -97,6 +97,9 @@ pub struct Settings {
     /// The name to expect in certificates, where servers are reached by IP address
     #[arg(long, value_name = "HOST", help_heading = "Redis TLS")]
     pub redis_server_name: Option<String>,
+    /// Accept any certificate, and so any server that can intercept the connection
+    #[arg(long, value_name = "BOOL", default_value = "false", action = clap::ArgAction::Set, value_parser = switch(), help_heading = "Redis TLS")]
+    pub redis_skip_verify: bool,
 
     /// Follow this pod's containers and write Events, when in a cluster
     #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set, value_parser = switch(), help_heading = "Kubernetes")]
@@ -154,8 +157,16 @@ impl Settings {
             (None, None) => None,
             _ => return Err("--redis-cert-file and --redis-key-file go together; set both".into()),
         };
-        let tls = TlsFiles { ca: self.redis_ca_file.clone(), identity, server_name: self.redis_server_name.clone() };
-        if tls.ca.is_some() || tls.identity.is_some() || tls.server_name.is_some() {
+        let tls = TlsFiles {
+            ca: self.redis_ca_file.clone(),
+            identity,
+            server_name: self.redis_server_name.clone(),
+            skip_verify: self.redis_skip_verify,
+        };
+        if tls.skip_verify && tls.ca.is_some() {
+            return Err("--redis-skip-verify would ignore --redis-ca-file; keep one".into());
+        }
+        if tls.is_set() {
             if !targets.iter().any(|target| target.tls) {
                 return Err("a TLS setting is given, but no --redis URL uses TLS; write it with rediss://".into());
             }

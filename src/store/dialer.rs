@@ -16,6 +16,7 @@ use tokio_rustls::TlsConnector;
 use super::connection::Connection;
 use super::resolver::Resolver;
 use super::secrets::Pems;
+use super::tls::{self, Verification};
 use super::{Address, Error, Login, Options, Password, Target, TlsFiles};
 
 struct Credentials {
@@ -27,6 +28,7 @@ pub(super) struct Dialer {
     login: Login,
     database: u16,
     tls: Option<TlsFiles>,
+    verification: Verification,
     pub timeout: Duration,
     pub resolver: Resolver,
     /// What last worked. A rotated file may arrive before the server accepts it, or half written.
@@ -39,6 +41,7 @@ impl Dialer {
             login: target.login.or(&options.login),
             database: target.database,
             tls: target.tls.then(|| options.tls.clone()),
+            verification: options.tls.verification(&target.hosts),
             timeout: options.timeout(),
             resolver: Resolver::default(),
             proven: RefCell::default(),
@@ -109,7 +112,8 @@ impl Dialer {
         if let Some(old) = proven.filter(same) {
             return Ok(old.clone());
         }
-        let tls = pems.map(|pems| pems.client_config().map(|config| (pems, config))).transpose()?;
+        let tls =
+            pems.map(|pems| tls::client_config(&pems, &self.verification).map(|config| (pems, config))).transpose()?;
         Ok(Rc::new(Credentials { password, tls }))
     }
 
@@ -138,11 +142,10 @@ impl Dialer {
             return Connection::open(stream, peer, info, pushes.cloned()).await;
         };
         let name = self.tls.as_ref().and_then(|files| files.server_name.as_ref()).unwrap_or(&address.host);
-        let name = ServerName::try_from(name.clone()).map_err(|cause| Error::Tls(cause.to_string()))?;
+        let name = ServerName::try_from(name.clone())
+            .map_err(|cause| Error::Tls(format!("{cause}; set --redis-server-name to a host name")))?;
         let stream = TlsConnector::from(config.clone()).connect(name, stream).await;
-        let connection =
-            Connection::open(stream.map_err(|cause| Error::Tls(cause.to_string()))?, peer, info, pushes.cloned())
-                .await?;
+        let connection = Connection::open(stream.map_err(tls::explain)?, peer, info, pushes.cloned()).await?;
         // TLS 1.3 refuses a client certificate only after the handshake. Any answer shows it did not.
         match connection.query::<redis::Value>(&redis::cmd("PING")).await {
             Err(error @ (Error::Tls(_) | Error::Closed)) => Err(error),

@@ -14,9 +14,7 @@ pub enum Error {
         "the connection was closed; if this lasts, check whether the server needs rediss:// or a client certificate"
     )]
     Closed,
-    #[error(
-        "TLS failed: {0}; check the certificate against --redis-ca-file, --redis-server-name and --redis-cert-file"
-    )]
+    #[error("TLS failed: {0}")]
     Tls(String),
     #[error("{0}")]
     File(String),
@@ -101,7 +99,7 @@ impl From<redis::RedisError> for Error {
         match error.kind() {
             redis::ErrorKind::Parse => Self::Garbled,
             _ if text.contains("received fatal alert") => {
-                Self::Tls("the server refused the client certificate, or needs one".into())
+                Self::Tls("the server refused the client certificate, or needs one; check --redis-cert-file".into())
             }
             _ if error.is_io_error() => Self::Closed,
             _ if error.code().is_some() => {

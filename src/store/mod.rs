@@ -19,12 +19,14 @@ mod sentinel;
 mod server;
 mod session;
 mod survey;
+mod tls;
 
 pub use address::{Address, Target, Topology};
 pub use error::Error;
 pub use inspect::{Report, inspect};
 pub use leases::{Lease, Leases, ServerState, Standing};
-pub use secrets::{Login, Password, TlsFiles, crypto};
+pub use secrets::{Login, Password, TlsFiles};
+pub use tls::crypto;
 
 use crate::lease::Timing;
 

@@ -3,13 +3,11 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::ServerName;
 
-use super::Error;
+use super::tls::{self, Verification};
+use super::{Address, Error};
 
 #[derive(Clone)]
 pub enum Password {
@@ -59,13 +57,14 @@ pub struct TlsFiles {
     pub identity: Option<(PathBuf, PathBuf)>,
     /// The name to verify in place of the host's.
     pub server_name: Option<String>,
+    pub skip_verify: bool,
 }
 
 /// The contents of [`TlsFiles`] at one moment.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Pems {
-    ca: Option<Vec<u8>>,
-    identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub ca: Option<Vec<u8>>,
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 impl TlsFiles {
@@ -78,42 +77,22 @@ impl TlsFiles {
 
     /// Fails if a file is missing or does not hold what it should.
     pub fn verify(&self) -> Result<(), Error> {
-        self.read()?.client_config().map(drop)
+        tls::client_config(&self.read()?, &self.verification(&[])).map(drop)
     }
-}
 
-impl Pems {
-    pub(super) fn client_config(&self) -> Result<Arc<ClientConfig>, Error> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.ca {
-            Some(pem) => certificates(pem, "--redis-ca-file")?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        let builder = ClientConfig::builder_with_provider(Arc::new(crypto()))
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| Error::Tls(cause.to_string()))?
-            .with_root_certificates(roots);
-        let Some((certificate, key)) = &self.identity else {
-            return Ok(Arc::new(builder.with_no_client_auth()));
-        };
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| Error::File("--redis-key-file holds no unencrypted PEM private key".into()))?;
-        let config = builder.with_client_auth_cert(certificates(certificate, "--redis-cert-file")?, key);
-        config
-            .map(Arc::new)
-            .map_err(|cause| Error::File(format!("--redis-key-file does not fit --redis-cert-file: {cause}")))
+    pub fn is_set(&self) -> bool {
+        self.ca.is_some() || self.identity.is_some() || self.server_name.is_some() || self.skip_verify
     }
-}
 
-/// The one provider for all TLS.
-#[expect(deprecated, reason = "the provider with post-quantum key exchange is far larger")]
-pub fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-fn certificates(pem: &[u8], flag: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| Error::File(format!("{flag} holds no PEM certificate")))
+    /// For the servers that a URL with these `hosts` leads to.
+    pub(super) fn verification(&self, hosts: &[Address]) -> Verification {
+        if self.skip_verify {
+            return Verification::Skipped;
+        }
+        let names = hosts.iter().filter_map(|address| ServerName::try_from(address.host.clone()).ok());
+        let url_hosts = names.filter(|name| matches!(name, ServerName::DnsName(_)) && self.server_name.is_none());
+        Verification::Required { url_hosts: url_hosts.collect() }
+    }
 }
 
 fn file_error(path: &Path, cause: std::io::Error) -> Error {

@@ -24,4 +24,5 @@ mod run;
 mod schedule;
 mod security;
 mod settings;
+mod tls;
 mod topologies;

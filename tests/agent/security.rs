@@ -13,7 +13,7 @@ use crate::support::relay::Relay;
 use crate::support::{Port, until};
 
 /// Writes NAME-ca.pem, and NAME.pem and NAME.key for localhost.
-fn issue(folder: &Path, name: &str) {
+pub fn issue(folder: &Path, name: &str) {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.distinguished_name.push(rcgen::DnType::CommonName, format!("{name} CA"));

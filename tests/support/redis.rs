@@ -110,6 +110,12 @@ impl Redis {
         replica
     }
 
+    /// Makes a Cluster node serve every key.
+    pub fn take_all_slots(&self) {
+        let slots: Vec<_> = (0..16_384).map(|slot| slot.to_string()).collect();
+        self.run(&format!("CLUSTER ADDSLOTS {}", slots.join(" ")));
+    }
+
     pub fn set_clock(&self, offset_seconds: i64) {
         let (draft, clock) = (self.folder.path().join("draft"), self.folder.path().join("clock"));
         std::fs::write(&draft, format!("{offset_seconds:+}")).unwrap();

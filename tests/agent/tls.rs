@@ -1,0 +1,109 @@
+//! Certificates as people make them and as providers hand them out.
+
+use std::process::Command;
+
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use crate::commands::{all_explain, check};
+use crate::security::issue;
+use crate::support::agent::{Agent, outcome};
+use crate::support::redis::Redis;
+use crate::support::{Port, until};
+
+const SKIP: [&str; 2] = ["--redis-skip-verify", "true"];
+
+/// A folder of certificates and keys.
+pub struct Certificates(pub TempDir);
+
+/// A server with a second port, for TLS.
+pub struct TlsRedis {
+    pub redis: Redis,
+    pub port: Port,
+    pub url: String,
+}
+
+impl Certificates {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, file: &str) -> String {
+        self.0.path().join(file).display().to_string()
+    }
+
+    /// Writes NAME.pem and NAME.key: a CA's certificate, with no alternative name.
+    pub fn self_sign(&self, name: &str) {
+        let words = format!("req -x509 -newkey rsa:2048 -nodes -subj /CN=redis -keyout {name}.key -out {name}.pem");
+        let (code, text) = outcome(Command::new("openssl").args(words.split(' ')).current_dir(&self.0));
+        assert_eq!(code, 0, "{text}");
+    }
+
+    pub fn serve(&self, name: &str, config: &str) -> TlsRedis {
+        let (port, stem) = (Port::reserve(), self.path(name));
+        let redis = Redis::with(&format!(
+            "tls-port {}\ntls-cert-file {stem}.pem\ntls-key-file {stem}.key\ntls-ca-cert-file {stem}.pem\n\
+             tls-auth-clients no\n{config}",
+            port.number
+        ));
+        TlsRedis { url: format!("rediss://localhost:{}", port.number), redis, port }
+    }
+}
+
+#[test]
+fn a_certificate_that_is_itself_in_the_ca_file_is_trusted_and_no_lookalike_is() {
+    let files = Certificates::new();
+    files.self_sign("own");
+    files.self_sign("lookalike");
+    let server = files.serve("own", "");
+    let url = server.url.replace("rediss", "valkeys");
+    Agent::with("a", &["--redis", &url, "--redis-ca-file", &files.path("own.pem")]).await_term();
+    all_explain(&["--redis", &url, "--redis-ca-file", &files.path("lookalike.pem")], "the certificate itself");
+}
+
+#[test]
+fn an_expired_certificate_is_refused_even_from_the_ca_file() {
+    let (files, key) = (Certificates::new(), KeyPair::generate().unwrap());
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    std::fs::write(files.path("old.pem"), params.self_signed(&key).unwrap().pem()).unwrap();
+    std::fs::write(files.path("old.key"), key.serialize_pem()).unwrap();
+    let server = files.serve("old", "");
+    all_explain(&["--redis", &server.url, "--redis-ca-file", &files.path("old.pem")], "renew it");
+}
+
+#[test]
+fn one_setting_skips_verification() {
+    let files = Certificates::new();
+    files.self_sign("own");
+    let server = files.serve("own", "");
+    all_explain(&["--redis", &server.url], "--redis-skip-verify true");
+    Agent::with("a", &["--redis", &server.url, SKIP[0], SKIP[1]]).await_term();
+    let (code, text) = check(&["--redis", &server.url, "--redis-ca-file", &files.path("own.pem"), SKIP[0], SKIP[1]]);
+    assert!(code == 2 && text.contains("keep one"), "{text}");
+}
+
+#[test]
+fn a_wrong_name_is_explained() {
+    let files = Certificates::new();
+    issue(files.0.path(), "server");
+    let server = files.serve("server", "");
+    let by_address = server.url.replace("localhost", "127.0.0.1");
+    all_explain(&["--redis", &by_address, "--redis-ca-file", &files.path("server-ca.pem")], "give --redis-server-name");
+}
+
+#[test]
+fn a_cluster_may_announce_addresses_under_a_certificate_for_the_urls_host() {
+    let files = Certificates::new();
+    issue(files.0.path(), "server");
+    let config = format!("cluster-enabled yes\ntls-cluster yes\ntls-ca-cert-file {}", files.path("server-ca.pem"));
+    let [seed, owner] = [(); 2].map(|()| files.serve("server", &config));
+    owner.redis.take_all_slots();
+    seed.redis.run(&format!("CLUSTER MEET 127.0.0.1 {}", owner.port.number));
+    until("the cluster to form", || {
+        [&seed, &owner].iter().all(|node| node.redis.get::<String>("CLUSTER INFO").contains("state:ok"))
+    });
+    Agent::with("a", &["--redis", &seed.url, "--redis-ca-file", &files.path("server-ca.pem")]).await_term();
+    assert!(owner.redis.get::<bool>("HEXISTS tenure:{test} leader"));
+}

@@ -230,7 +230,7 @@ fn login(of: &str, user: &Option<String>, text: &Option<String>, file: &Option<P
         (Some(text), None) => Some(Password::Text(text.clone())),
         (None, file) => file.clone().map(Password::File),
     };
-    password.as_ref().map(Password::read).transpose().map_err(|error| format!("--{of}-password-file: {error}"))?;
+    password.as_ref().map(Password::verify).transpose().map_err(|error| format!("--{of}-password-file: {error}"))?;
     Ok(Login { user: user.clone(), password })
 }
 

@@ -1,8 +1,6 @@
 //! Opens connections: DNS, TCP, TLS and login.
 
-use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,42 +12,42 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::connection::Connection;
+use super::keyring::{Credentials, Keyring, Sources};
 use super::resolver::Resolver;
-use super::secrets::Pems;
-use super::tls::{self, Verification};
-use super::{Address, Error, Login, Options, Password, Target, TlsFiles};
-
-struct Credentials {
-    password: Option<String>,
-    tls: Option<(Pems, Arc<rustls::ClientConfig>)>,
-}
+use super::{Address, Error, Login, Options, Target, tls};
 
 pub(super) struct Dialer {
-    login: Login,
+    user: Option<String>,
     database: u16,
-    tls: Option<TlsFiles>,
-    verification: Verification,
+    server_name: Option<String>,
+    keyring: Keyring,
     pub timeout: Duration,
     pub resolver: Resolver,
-    /// What last worked. A rotated file may arrive before the server accepts it, or half written.
-    proven: RefCell<Option<Rc<Credentials>>>,
 }
 
 impl Dialer {
     pub fn for_data(options: &Options, target: &Target) -> Self {
-        Self {
-            login: target.login.or(&options.login),
-            database: target.database,
-            tls: target.tls.then(|| options.tls.clone()),
-            verification: options.tls.verification(&target.hosts),
-            timeout: options.timeout(),
-            resolver: Resolver::default(),
-            proven: RefCell::default(),
-        }
+        Self::new(options, target, target.login.or(&options.login), target.database)
     }
 
     pub fn for_sentinels(options: &Options, target: &Target) -> Self {
-        Self { login: options.sentinel_login.clone(), database: 0, ..Self::for_data(options, target) }
+        Self::new(options, target, options.sentinel_login.clone(), 0)
+    }
+
+    fn new(options: &Options, target: &Target, login: Login, database: u16) -> Self {
+        let sources = Sources {
+            password: login.password,
+            tls: target.tls.then(|| options.tls.clone()),
+            verification: options.tls.verification(&target.hosts),
+        };
+        Self {
+            user: login.user,
+            database,
+            server_name: options.tls.server_name.clone(),
+            keyring: Keyring::new(sources, options.timeout()),
+            timeout: options.timeout(),
+            resolver: Resolver::default(),
+        }
     }
 
     pub async fn resolve(&self, address: &Address) -> Result<Vec<IpAddr>, Error> {
@@ -81,40 +79,27 @@ impl Dialer {
         ip: IpAddr,
         pushes: Option<&UnboundedSender<PushInfo>>,
     ) -> Result<Connection, Error> {
-        let proven = self.proven.borrow().clone();
-        let open = async |credentials: &Credentials| {
-            timeout(self.timeout, self.open(address, ip, credentials, pushes)).await?
+        let open = async |credentials: &Arc<Credentials>| {
+            let connection = timeout(self.timeout, self.open(address, ip, credentials, pushes)).await??;
+            self.keyring.accepted(credentials);
+            Ok::<_, Error>(connection)
         };
-        let current = self.read_credentials(proven.as_ref());
-        let error = match &current {
-            Ok(current) => match open(current).await {
-                Ok(connection) => {
-                    self.proven.replace(Some(current.clone()));
-                    return Ok(connection);
-                }
-                Err(error) => error,
+        let (tried, error) = match self.keyring.current().await {
+            Ok(current) => match open(&current).await {
+                Err(error) if error.is_about_credentials() => (Some(current), error),
+                result => return result,
             },
-            Err(error) => error.clone(),
+            Err(error) => (None, error),
         };
-        let differs = |old: &Rc<Credentials>| !current.as_ref().is_ok_and(|current| Rc::ptr_eq(old, current));
-        match proven.filter(|old| differs(old) && error.is_about_credentials()) {
-            Some(old) => open(&old).await.map_err(|_| error),
-            None => Err(error),
+        let untried = |old: &Arc<Credentials>| tried.as_ref().is_none_or(|tried| !Arc::ptr_eq(old, tried));
+        if let Some(old) = self.keyring.fallback().filter(untried) {
+            match open(&old).await {
+                Err(also) if also.is_about_credentials() => {}
+                result => return result,
+            }
         }
-    }
-
-    fn read_credentials(&self, proven: Option<&Rc<Credentials>>) -> Result<Rc<Credentials>, Error> {
-        let password = self.login.password.as_ref().map(Password::read).transpose()?.filter(|text| !text.is_empty());
-        let pems = self.tls.as_ref().map(TlsFiles::read).transpose()?;
-        let same = |old: &&Rc<Credentials>| {
-            old.password == password && old.tls.as_ref().map(|(pems, _)| pems) == pems.as_ref()
-        };
-        if let Some(old) = proven.filter(same) {
-            return Ok(old.clone());
-        }
-        let tls =
-            pems.map(|pems| tls::client_config(&pems, &self.verification).map(|config| (pems, config))).transpose()?;
-        Ok(Rc::new(Credentials { password, tls }))
+        self.keyring.all_refused();
+        Err(error)
     }
 
     async fn open(
@@ -131,17 +116,17 @@ impl Dialer {
         stream.set_nodelay(true).map_err(unreachable)?;
 
         let mut info = RedisConnectionInfo::default().set_db(self.database.into());
-        if let Some(user) = &self.login.user {
+        if let Some(user) = &self.user {
             // A user with `nopass` still has to log in.
             info = info.set_username(user).set_password("");
         }
         if let Some(password) = &credentials.password {
             info = info.set_password(password);
         }
-        let Some((_, config)) = &credentials.tls else {
+        let Some(config) = &credentials.tls else {
             return Connection::open(stream, peer, info, pushes.cloned()).await;
         };
-        let name = self.tls.as_ref().and_then(|files| files.server_name.as_ref()).unwrap_or(&address.host);
+        let name = self.server_name.as_ref().unwrap_or(&address.host);
         let name = ServerName::try_from(name.clone())
             .map_err(|cause| Error::Tls(format!("{cause}; set --redis-server-name to a host name")))?;
         let stream = TlsConnector::from(config.clone()).connect(name, stream).await;

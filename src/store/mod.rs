@@ -8,6 +8,7 @@ mod driver;
 mod error;
 mod identity;
 mod inspect;
+mod keyring;
 mod leases;
 mod peers;
 mod quorum;

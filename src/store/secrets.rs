@@ -3,11 +3,15 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustls::pki_types::ServerName;
 
 use super::tls::{self, Verification};
 use super::{Address, Error};
+
+/// How long the files may take to read when the program starts.
+const PATIENCE_AT_START: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub enum Password {
@@ -22,7 +26,13 @@ impl fmt::Debug for Password {
 }
 
 impl Password {
-    pub fn read(&self) -> Result<String, Error> {
+    /// Fails if its file cannot be read.
+    pub fn verify(&self) -> Result<(), Error> {
+        let password = self.clone();
+        unless_it_hangs(move || password.read().map(drop))
+    }
+
+    pub(super) fn read(&self) -> Result<String, Error> {
         match self {
             Self::Text(text) => Ok(text.clone()),
             Self::File(path) => {
@@ -77,7 +87,8 @@ impl TlsFiles {
 
     /// Fails if a file is missing or does not hold what it should.
     pub fn verify(&self) -> Result<(), Error> {
-        tls::client_config(&self.read()?, &self.verification(&[])).map(drop)
+        let files = self.clone();
+        unless_it_hangs(move || tls::client_config(&files.read()?, &files.verification(&[])).map(drop))
     }
 
     pub fn is_set(&self) -> bool {
@@ -97,4 +108,16 @@ impl TlsFiles {
 
 fn file_error(path: &Path, cause: std::io::Error) -> Error {
     Error::File(format!("cannot read {}: {cause}", path.display()))
+}
+
+pub(super) fn files_hang() -> Error {
+    Error::File(
+        "reading a password or certificate file does not end; check its volume, and that it is not a pipe".into(),
+    )
+}
+
+fn unless_it_hangs(read: impl FnOnce() -> Result<(), Error> + Send + 'static) -> Result<(), Error> {
+    let (done, result) = std::sync::mpsc::channel();
+    std::thread::spawn(move || done.send(read()));
+    result.recv_timeout(PATIENCE_AT_START).map_err(|_| files_hang())?
 }

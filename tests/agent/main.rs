@@ -11,6 +11,7 @@ mod faults;
 mod floods;
 mod garbage;
 mod http;
+mod hung_files;
 mod identity;
 mod jobs;
 mod kvrocks;

@@ -8,8 +8,15 @@ pub enum Error {
     Dns { host: String, cause: String },
     #[error("cannot connect to {address}: {cause}")]
     Connect { address: Address, cause: String },
-    #[error("no answer in time; check that the server is up, and that the URL has rediss:// if it needs TLS")]
+    #[error(
+        "no answer in time: the server is slow, frozen or out of reach; check its load and the network, or raise \
+         --lease, as an answer may take a quarter of it, up to 5s"
+    )]
     Timeout,
+    #[error("this port speaks TLS; write the URL with rediss://")]
+    NeedsTls,
+    #[error("this port does not speak TLS; write the URL with redis://, or use the server's TLS port")]
+    LacksTls,
     #[error(
         "the connection was closed; if this lasts, check whether the server needs rediss:// or a client certificate"
     )]

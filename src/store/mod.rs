@@ -21,6 +21,7 @@ mod server;
 mod session;
 mod survey;
 mod tls;
+mod transport;
 
 pub use address::{Address, Target, Topology};
 pub use error::Error;

@@ -71,7 +71,7 @@ pub struct TlsFiles {
 }
 
 /// The contents of [`TlsFiles`] at one moment.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Pems {
     pub ca: Option<Vec<u8>>,
     pub identity: Option<(Vec<u8>, Vec<u8>)>,

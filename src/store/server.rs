@@ -1,6 +1,6 @@
 //! One `--redis` URL: whichever server is its primary at the moment.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use redis::PushInfo;
@@ -14,7 +14,7 @@ use super::route::Route;
 use super::sentinel::Sentinels;
 use super::session::{Greeting, Session};
 use super::survey::Surveyor;
-use super::{Address, Error, Options, Target, Topology};
+use super::{Address, Error, Options, Target, Topology, transport};
 use crate::clock;
 use crate::lease::Moment;
 use crate::lease::wire::{Reply, Request};
@@ -34,6 +34,8 @@ pub(super) struct Server {
     /// While the slot is between nodes: its owner, and the node that has the group.
     moving: RefCell<Option<(Address, Address)>>,
     session: RefCell<Option<Rc<Session>>>,
+    /// Once the server has answered, silence cannot be the fault of the URL's scheme.
+    has_answered: Cell<bool>,
     surveyor: Surveyor,
     roster: Rc<Roster>,
     pushes: UnboundedSender<PushInfo>,
@@ -58,6 +60,7 @@ impl Server {
             cluster: OnceCell::new(),
             moving: RefCell::default(),
             session: RefCell::default(),
+            has_answered: Cell::new(false),
             surveyor: Surveyor::new(options),
             roster: roster.clone(),
             pushes: pushes(),
@@ -87,6 +90,15 @@ impl Server {
 
     /// Asks afresh who the primary is, and makes sure that the session is with that very server.
     pub async fn check(&self) -> Result<Rc<Session>, Error> {
+        match self.confirm_primary().await {
+            Err(Error::Timeout) if !self.has_answered.get() => {
+                Err(transport::mismatch(&self.target, &self.dialer).await.unwrap_or(Error::Timeout))
+            }
+            result => result,
+        }
+    }
+
+    async fn confirm_primary(&self) -> Result<Rc<Session>, Error> {
         let mut redirects = 0;
         loop {
             let started = clock::now();
@@ -132,6 +144,7 @@ impl Server {
     async fn open(&self, route: &Route) -> Result<Session, Error> {
         self.surveyor.may_connect()?;
         let greeting = Greeting::exchange(&self.dialer, route, &self.pushes).await?;
+        self.has_answered.set(true);
         if greeting.is_cluster() && !self.is_cluster() {
             return Err(Error::Moved(route.address.clone()));
         }

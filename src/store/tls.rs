@@ -77,9 +77,7 @@ pub(super) fn explain(failure: io::Error) -> Error {
             };
             format!("{cure}, or do without verification with --redis-skip-verify true")
         }
-        Some(rustls::Error::InvalidMessage(_)) => {
-            "this port does not speak TLS, so write redis:// or use the TLS port".into()
-        }
+        Some(rustls::Error::InvalidMessage(_)) => return Error::LacksTls,
         _ => "check that this port speaks TLS 1.2 or 1.3, and whether it needs --redis-cert-file".into(),
     };
     Error::Tls(format!("{failure}; {cure}"))

@@ -1,5 +1,7 @@
 //! Certificates as people make them and as providers hand them out.
 
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
 
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
@@ -9,7 +11,7 @@ use crate::commands::{all_explain, check};
 use crate::security::issue;
 use crate::support::agent::{Agent, outcome};
 use crate::support::redis::Redis;
-use crate::support::{Port, until};
+use crate::support::{Port, Signal, until};
 
 const SKIP: [&str; 2] = ["--redis-skip-verify", "true"];
 
@@ -106,4 +108,49 @@ fn a_cluster_may_announce_addresses_under_a_certificate_for_the_urls_host() {
     });
     Agent::with("a", &["--redis", &seed.url, "--redis-ca-file", &files.path("server-ca.pem")]).await_term();
     assert!(owner.redis.get::<bool>("HEXISTS tenure:{test} leader"));
+}
+
+#[test]
+fn a_slow_server_is_called_slow_with_no_word_of_tls() {
+    let redis = Redis::start();
+    redis.process.signal(Signal::STOP);
+    let flags = ["--redis", &redis.url(), "--lease", "1s"];
+    all_explain(&flags, "the server is slow");
+    assert!(!check(&flags).1.contains("rediss"));
+}
+
+/// Passes TLS on to `server` and ignores all else, as some providers' endpoints do.
+fn deaf_to_plain_text(server: u16) -> Port {
+    const TLS_HANDSHAKE: u8 = 0x16;
+    let port = Port::reserve();
+    let listener = port.listen();
+    let serve = move |mut client: TcpStream| {
+        let mut first = [0];
+        client.read_exact(&mut first)?;
+        if first != [TLS_HANDSHAKE] {
+            return std::io::copy(&mut client, &mut std::io::sink());
+        }
+        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server))?;
+        server.write_all(&first)?;
+        let (mut from, mut to) = (server.try_clone()?, client.try_clone()?);
+        std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+        std::io::copy(&mut client, &mut server)
+    };
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            std::thread::spawn(move || serve(client));
+        }
+    });
+    port
+}
+
+#[test]
+fn the_wrong_scheme_is_named_whether_the_server_hangs_up_or_stays_silent() {
+    let files = Certificates::new();
+    files.self_sign("own");
+    let server = files.serve("own", "");
+    let silent = deaf_to_plain_text(server.port.number);
+    all_explain(&["--redis", &server.url.replace("rediss:", "redis:")], "rediss://");
+    all_explain(&["--redis", &format!("redis://127.0.0.1:{}", silent.number)], "this port speaks TLS");
+    all_explain(&["--redis", &server.redis.url().replace("redis:", "rediss:")], "does not speak TLS");
 }

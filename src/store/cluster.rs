@@ -1,11 +1,14 @@
 //! Finds the Cluster node that serves the group's slot.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::Value;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use super::connection::parse;
 use super::dialer::Dialer;
@@ -14,50 +17,84 @@ use super::{Address, Error};
 
 const ASKED_AT_ONCE: usize = 3;
 
+/// How the last question to a node ended, best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Contact {
+    Answered,
+    Untried,
+    Failed,
+}
+
 pub(super) struct Cluster {
     key: String,
     seeds: Vec<Address>,
     peers: Peers,
     /// The node that answered last comes first.
     nodes: RefCell<Vec<Address>>,
+    contacts: RefCell<HashMap<Address, Contact>>,
 }
 
 impl Cluster {
-    pub fn new(key: String, seeds: Vec<Address>, dialer: Rc<Dialer>) -> Self {
-        Self { key, nodes: RefCell::new(seeds.clone()), seeds, peers: Peers::new(dialer) }
+    pub fn new(key: String, seeds: Vec<Address>, dialer: Rc<Dialer>) -> Rc<Self> {
+        let nodes = RefCell::new(seeds.clone());
+        Rc::new(Self { key, nodes, seeds, peers: Peers::new(dialer), contacts: RefCell::default() })
     }
 
     /// Asks nodes other than the one `in_use`, which would be the last to hear that it was replaced.
-    pub async fn locate(&self, in_use: Option<&Address>) -> Result<Address, Error> {
-        let others: Vec<_> = self.nodes.borrow().iter().filter(|node| Some(*node) != in_use).cloned().collect();
-        // Its own word is enough only where no other node can be heard.
-        let own_word = |error| async move {
-            match in_use {
-                Some(node) => self.ask(node).await,
-                None => Err(error),
-            }
+    pub async fn locate(self: &Rc<Self>, in_use: Option<&Address>) -> Result<Address, Error> {
+        let mut others: Vec<_> = self.nodes.borrow().iter().filter(|node| Some(*node) != in_use).cloned().collect();
+        others.sort_by_key(|node| self.contact(node));
+        others.truncate(ASKED_AT_ONCE);
+        let Some(in_use) = in_use else {
+            return self.ask_any(&others).await;
         };
         let patience = self.peers.dialer.timeout / 4;
-        if in_use.is_some()
-            && let Some(first) = others.first()
-            && let Ok(Ok(owner)) = tokio::time::timeout(patience, self.ask(first)).await
-        {
-            return Ok(owner);
+        let answer = match others.first() {
+            Some(best) if self.contact(best) == Contact::Answered => match timeout(patience, self.ask(best)).await {
+                Ok(Ok(owner)) => Ok(owner),
+                _ => self.ask_any(&others).await,
+            },
+            // A node may be announced and never answer. Waiting it out would make each renewal late.
+            _ => timeout(patience, self.ask_any(&others)).await.unwrap_or(Err(Error::Timeout)),
+        };
+        match answer {
+            Ok(owner) => Ok(owner),
+            // Its own word is enough only where no other node can be heard.
+            Err(_) => self.ask(in_use).await,
         }
-        let mut asking: FuturesUnordered<_> = others.iter().take(ASKED_AT_ONCE).map(|node| self.ask(node)).collect();
+    }
+
+    /// Returns the first answer. The questions go on if nobody waits, so that a slow node is found to answer.
+    async fn ask_any(self: &Rc<Self>, nodes: &[Address]) -> Result<Address, Error> {
+        let ask = |node: &Address| {
+            let (cluster, node) = (self.clone(), node.clone());
+            spawn_local(async move { cluster.ask(&node).await })
+        };
+        let mut asking: FuturesUnordered<_> = nodes.iter().map(ask).collect();
         let mut failure = Error::Timeout;
-        while let Some(answer) = asking.next().await {
+        while let Some(Ok(answer)) = asking.next().await {
             match answer {
                 Ok(owner) => return Ok(owner),
                 Err(error) => failure = error,
             }
         }
-        let count = self.nodes.borrow().len();
-        self.nodes.borrow_mut().rotate_left(ASKED_AT_ONCE.min(count));
-        own_word(failure).await
+        // So that each of many failed nodes has its turn.
+        self.nodes.borrow_mut().sort_by_key(|node| nodes.contains(node));
+        Err(failure)
+    }
+
+    fn contact(&self, node: &Address) -> Contact {
+        self.contacts.borrow().get(node).copied().unwrap_or(Contact::Untried)
     }
 
     async fn ask(&self, node: &Address) -> Result<Address, Error> {
+        let owner = self.ask_for_the_owner(node).await;
+        let contact = if owner.is_ok() { Contact::Answered } else { Contact::Failed };
+        self.contacts.borrow_mut().insert(node.clone(), contact);
+        owner
+    }
+
+    async fn ask_for_the_owner(&self, node: &Address) -> Result<Address, Error> {
         let mut pipeline = redis::pipe();
         pipeline.cmd("HLEN").arg(&self.key).cmd("CLUSTER").arg("SLOTS");
         let mut values = Err(Error::Timeout);
@@ -94,6 +131,7 @@ impl Cluster {
             }
         }
         self.peers.shrink_to(2 * ASKED_AT_ONCE);
+        self.contacts.borrow_mut().retain(|node, _| nodes.contains(node));
         self.nodes.replace(nodes);
     }
 }

@@ -30,7 +30,7 @@ pub(super) struct Server {
     pub dialer: Rc<Dialer>,
     sentinels: Option<Rc<Sentinels>>,
     /// Also set once a plain address turns out to be a Cluster.
-    cluster: OnceCell<Cluster>,
+    cluster: OnceCell<Rc<Cluster>>,
     /// While the slot is between nodes: its owner, and the node that has the group.
     moving: RefCell<Option<(Address, Address)>>,
     session: RefCell<Option<Rc<Session>>>,
@@ -76,7 +76,7 @@ impl Server {
         self.target.topology == Topology::Cluster || self.cluster.get().is_some()
     }
 
-    fn cluster(&self) -> &Cluster {
+    fn cluster(&self) -> &Rc<Cluster> {
         self.cluster.get_or_init(|| Cluster::new(self.key.clone(), self.target.hosts.clone(), self.dialer.clone()))
     }
 

@@ -5,7 +5,7 @@ use crate::support::agent::Agent;
 use crate::support::group::Group;
 use crate::support::redis::Redis;
 use crate::support::relay::Relay;
-use crate::support::topology::{Cluster, Sentinels};
+use crate::support::topology::{Cluster, ClusterWithSilentNode, Sentinels};
 use crate::support::{Signal, until};
 use crate::{locks, once};
 
@@ -121,6 +121,14 @@ fn cluster_a_frozen_primary_is_replaced() {
     let (leader, token) = group.next_term(group.token, &[]);
     cluster.nodes[0].process.signal(Signal::CONT);
     group[leader].keeps(token);
+}
+
+#[test]
+fn cluster_a_node_that_never_answers_makes_no_renewal_late() {
+    let cluster = ClusterWithSilentNode::start();
+    let group = Group::with(1, &["--redis", &cluster.primary.url(), "--lease", "5s"]);
+    group[0].keeps(group.token);
+    assert_eq!(group[0].metric("tenure_late_renewals_total"), 0.0);
 }
 
 fn quorum(urls: impl Iterator<Item = String>) -> Vec<String> {

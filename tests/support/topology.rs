@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 use super::redis::Redis;
+use super::relay::Relay;
 use super::{Port, Process, eventually, until};
 
 pub struct Sentinels {
@@ -131,6 +132,39 @@ impl Cluster {
         for node in [to, from] {
             self.nodes[node].run(&format!("CLUSTER SETSLOT {} NODE {}", self.slot, self.id(to)));
         }
+    }
+}
+
+/// One primary with every slot, and a replica that is announced at a port where nothing answers.
+pub struct ClusterWithSilentNode {
+    pub primary: Redis,
+    pub announced: Relay,
+    _replica: Redis,
+}
+
+impl ClusterWithSilentNode {
+    pub fn start() -> Self {
+        let (primary, port) = (Redis::with("cluster-enabled yes"), Port::reserve());
+        let announced = Relay::to(&port);
+        announced.cut();
+        let config = format!(
+            "cluster-enabled yes\ncluster-announce-port {}\ncluster-announce-bus-port {}",
+            announced.port.number,
+            port.number + 10_000
+        );
+        let replica = Redis::launch(port, &config, &[], false);
+        primary.take_all_slots();
+        replica.run(&format!("CLUSTER MEET 127.0.0.1 {}", primary.port.number));
+        let id: String = primary.get("CLUSTER MYID");
+        until("the replica to attach", || replica.try_run::<String>(&["CLUSTER", "REPLICATE", &id]).is_ok());
+        until("the replica to be announced", || {
+            // One that has replicated nothing is not listed.
+            let _ = primary.try_run::<u64>(&["INCR", "writes"]);
+            let slots = format!("{:?}", primary.get::<redis::Value>("CLUSTER SLOTS"));
+            slots.contains(&format!("int({})", announced.port.number))
+                && primary.get::<String>("CLUSTER INFO").contains("state:ok")
+        });
+        Self { primary, announced, _replica: replica }
     }
 }
 

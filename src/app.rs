@@ -37,7 +37,7 @@ impl Probe {
     pub async fn run(&self, election: &Election) {
         let mut failures = 0;
         loop {
-            let result = timeout(TIMEOUT, self.ask()).await.unwrap_or(Err(ErrorKind::TimedOut.into()));
+            let result = self.ask_in_time().await;
             failures = if result.is_ok() { 0 } else { failures + 1 };
             match result {
                 Ok(()) => election.fitness.update("its probe answers", |condition| condition.probe = Some(true)),
@@ -58,6 +58,10 @@ impl Probe {
                 let _ = timeout(FOLLOWER_PERIOD, election.wait_for(|election| election.grant().is_some())).await;
             }
         }
+    }
+
+    pub async fn ask_in_time(&self) -> io::Result<()> {
+        timeout(TIMEOUT, self.ask()).await.unwrap_or(Err(ErrorKind::TimedOut.into()))
     }
 
     async fn ask(&self) -> io::Result<()> {

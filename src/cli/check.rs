@@ -3,51 +3,118 @@
 use std::time::Duration;
 
 use super::print;
+use crate::app::Probe;
 use crate::jobs::Job;
-use crate::store::{self, Error, Report};
+use crate::store::{self, Evidence, Report, Verdict};
 use crate::{clock, text};
 
 const RUNS_SHOWN: usize = 3;
 
-pub async fn run(options: &store::Options, jobs: &[Job]) -> Result<(), String> {
-    let reports = store::inspect(options).await;
+pub async fn run(options: &store::Options, probe: Option<&Probe>, jobs: &[Job]) -> Result<(), String> {
     let lease = Duration::from_micros(options.timing.lease);
     print(&format!("Election {}, lease {}", options.group, text::show(lease)))?;
-    for (target, report) in options.targets.iter().zip(&reports) {
+    let (inspection, app) = tokio::join!(store::inspect(options), describe_app(probe));
+    for (target, report) in options.targets.iter().zip(&inspection.servers) {
         print(&format!("\n{target}"))?;
-        let lines = report
-            .as_ref()
-            .map_or_else(|error| vec![format!("Problem      {error}")], |report| describe(report, lease));
-        lines.iter().try_for_each(|line| print(&format!("  {line}")))?;
+        let mut lines = match report {
+            Ok(report) => describe(report, lease),
+            Err(problem) => vec![("Problem", problem.clone())],
+        };
+        if target.tls && options.tls.skip_verify {
+            lines.push(("TLS", "not verified, so whoever intercepts the connection can pose as the server".into()));
+        }
+        for (label, line) in lines {
+            print(&format!("  {label:13}{line}"))?;
+        }
+    }
+    if let Some(app) = app {
+        print(&format!("\n{app}"))?;
     }
     for job in jobs {
         let times = std::iter::successors(job.schedule.next(clock::wall()), |time| job.schedule.next(*time));
         let times: Vec<_> = times.take(RUNS_SHOWN).map(|time| job.schedule.show(time)).collect();
         print(&format!("\nJob {} runs next at\n  {}", job.name, times.join("\n  ")))?;
     }
-    let (usable, all) = (reports.iter().flatten().count(), reports.len());
-    if reports.iter().any(|report| matches!(report, Err(Error::NotIndependent(..)))) || usable <= all / 2 {
-        return Err("the agent could not work with these settings".into());
-    }
+    let (usable, all) = (inspection.servers.iter().flatten().count(), inspection.servers.len());
     if all > 1 {
         print(&format!("\n{usable} of {all} servers are usable, and the quorum needs {}.", all / 2 + 1))?;
     }
-    print("\nThe agent can work with these settings.")
+    let failure = "the agent could not work with these settings";
+    match inspection.verdict {
+        Verdict::Elected(lease) if usable > all / 2 => print(&format!(
+            "\nA trial election with a lease of {} was won and renewed.\nThe agent can work with these settings.",
+            text::show(lease)
+        )),
+        Verdict::NotElected(lease) => {
+            Err(format!("a trial election with a lease of {} kept no leader, so {failure}", text::show(lease)))
+        }
+        _ => Err(failure.into()),
+    }
 }
 
-fn describe(report: &Report, lease: Duration) -> Vec<String> {
+/// A failure is only named, as a check may well run before the app does.
+async fn describe_app(probe: Option<&Probe>) -> Option<String> {
+    Some(match probe?.ask_in_time().await {
+        Ok(()) => "The app's probe answers.".into(),
+        Err(cause) => format!("The app's probe fails: {cause}. This pod will not lead or run jobs until it answers."),
+    })
+}
+
+fn describe(report: &Report, lease: Duration) -> Vec<(&'static str, String)> {
     let slow = if report.round_trip > lease / 20 { "; that is slow for this lease, so raise --lease" } else { "" };
-    let permissions = match (&report.version, report.notices) {
-        (Some(_), true) => "all that the agent uses",
-        (Some(_), false) => {
-            "no pub/sub, so handovers take up to a fifth of a lease; allow PUBLISH and SUBSCRIBE on tenure:*"
+    let mut lines = vec![
+        ("Topology", format!("{}, primary at {}", report.topology, report.primary)),
+        ("Version", report.version.clone().unwrap_or("unknown".into())),
+        ("Identity", identity(&report.evidence)),
+        ("Round trip", format!("{:.2} ms{slow}", report.round_trip.as_secs_f64() * 1e3)),
+        ("Permissions", permissions(report).into()),
+        ("Persistence", persistence(report).into()),
+        ("Eviction", eviction(report)),
+    ];
+    for node in &report.silent_nodes {
+        lines.push(("Unreachable", format!("{node}, so it cannot tell the agent of a failover")));
+    }
+    lines
+}
+
+fn identity(evidence: &[Evidence]) -> String {
+    match evidence {
+        [] => "none; --redis-allow-unidentified accepts that a failover may make two leaders".into(),
+        [Evidence::Fingerprint] => {
+            "only the fingerprint, which assumes that the server runs with address randomisation".into()
         }
-        (None, true) => "no INFO, so each new connection starts a hold-back; allow INFO",
-        (None, false) => {
-            "no INFO and no pub/sub, which is safe but slower; allow INFO, and PUBLISH and SUBSCRIBE on tenure:*"
+        kinds => kinds.iter().map(Evidence::to_string).collect::<Vec<_>>().join(", "),
+    }
+}
+
+fn permissions(report: &Report) -> &'static str {
+    match (report.has_info, report.notices) {
+        (true, true) => "all that the agent uses",
+        (true, false) => {
+            "no pub/sub, so handovers take up to a fifth of a lease; it needs RESP3, and PUBLISH and SUBSCRIBE on the \
+             group's channels"
         }
-    };
-    let eviction = match report.eviction_policy.as_deref() {
+        (false, true) => "no INFO, so each new connection starts a hold-back; allow INFO",
+        (false, false) => {
+            "no INFO and no pub/sub, which is safe but slower; allow INFO, and PUBLISH and SUBSCRIBE on the group's \
+             channels"
+        }
+    }
+}
+
+fn persistence(report: &Report) -> &'static str {
+    match report.has_append_only_file {
+        Some(true) => "an append-only file",
+        Some(false) => {
+            "no append-only file, and INFO does not show whether snapshots are scheduled; after a restart, a long \
+             lock or claim may depend on an agent writing it back"
+        }
+        None => "unknown",
+    }
+}
+
+fn eviction(report: &Report) -> String {
+    match report.eviction_policy.as_deref() {
         Some(policy) if policy.starts_with("allkeys") && report.has_memory_limit => {
             format!(
                 "{policy}; an eviction is safe but delays grants by a lease, so prefer noeviction or a volatile policy"
@@ -55,12 +122,5 @@ fn describe(report: &Report, lease: Duration) -> Vec<String> {
         }
         Some(policy) => format!("{policy}; the group will not be evicted"),
         None => "unknown".into(),
-    };
-    vec![
-        format!("Topology     {}, primary at {}", report.topology, report.primary),
-        format!("Version      {}", report.version.as_deref().unwrap_or("unknown")),
-        format!("Round trip   {:.2} ms{slow}", report.round_trip.as_secs_f64() * 1e3),
-        format!("Permissions  {permissions}"),
-        format!("Eviction     {eviction}"),
-    ]
+    }
 }

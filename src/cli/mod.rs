@@ -106,8 +106,8 @@ async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Fail
             agent::run(settings, options, file).await?;
         }
         Command::Check(_) => {
-            let (options, _, file) = configured()?;
-            check::run(&options, &file.map(|file| file.jobs).unwrap_or_default()).await?;
+            let (options, settings, file) = configured()?;
+            check::run(&options, settings.app_probe.as_ref(), &file.map(|file| file.jobs).unwrap_or_default()).await?;
         }
         Command::Run(options) => return run::run(options).await,
         Command::Status(options) => status::run(options).await?,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use redis::Value;
 use tokio::task::spawn_local;
@@ -81,6 +82,12 @@ impl Cluster {
         // So that each of many failed nodes has its turn.
         self.nodes.borrow_mut().sort_by_key(|node| nodes.contains(node));
         Err(failure)
+    }
+
+    pub async fn silent(&self) -> Vec<Address> {
+        let nodes = self.nodes.borrow().clone();
+        let answers = join_all(nodes.iter().map(|node| self.ask(node))).await;
+        nodes.into_iter().zip(answers).filter(|(_, answer)| answer.is_err()).map(|(node, _)| node).collect()
     }
 
     fn contact(&self, node: &Address) -> Contact {

@@ -1,52 +1,89 @@
-//! Tries everything that an agent needs of Redis, without touching the group's hash.
+//! Tries everything that an agent needs of Redis, on a scratch key in the group's slot.
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::connection::Info;
 use super::server::Server;
 use super::session::Session;
-use super::{Address, Error, Options, Topology};
-use crate::lease::wire::{CAPACITY, Memory, Op, Request};
+use super::trial::Trial;
+use super::{Address, Error, Evidence, Options, Topology};
+
+/// The fastest counts, as any one can be held up.
+const ROUND_TRIPS_TIMED: usize = 3;
+/// Describing a server takes about ten exchanges, none of them with much to do.
+const TIMEOUTS_ALLOWED: u32 = 10;
+
+pub struct Inspection {
+    /// For each URL, in order: what it led to, or why it is unusable.
+    pub servers: Vec<Result<Report, String>>,
+    pub verdict: Verdict,
+}
+
+pub enum Verdict {
+    /// A trial election with this lease was won, and the lease renewed.
+    Elected(Duration),
+    NotElected(Duration),
+    /// Too few servers are usable, or they are not independent.
+    NotTried,
+}
 
 /// What one URL led to.
 pub struct Report {
     pub topology: &'static str,
     pub primary: Address,
-    /// These three are unknown without `INFO`.
+    /// The sentinels or Cluster nodes that did not answer.
+    pub silent_nodes: Vec<Address>,
+    /// What identifies the server. Empty only where that risk was accepted.
+    pub evidence: Vec<Evidence>,
+    pub has_info: bool,
+    /// These four are unknown unless `INFO` shows them.
     pub version: Option<String>,
     pub eviction_policy: Option<String>,
     pub has_memory_limit: bool,
+    pub has_append_only_file: Option<bool>,
     pub round_trip: Duration,
     pub notices: bool,
 }
 
-/// One result for each URL, in order.
-pub async fn inspect(options: &Options) -> Vec<Result<Report, Error>> {
+pub async fn inspect(options: &Options) -> Inspection {
     let scratch = Options { key: format!("{}:check:{}", options.key, fastrand::u64(..)), ..options.clone() };
     let servers = Server::all(&scratch, || tokio::sync::mpsc::unbounded_channel().0);
-    let mut reports = Vec::new();
-    for server in &servers {
-        reports.push(inspect_one(options, server).await);
+    let reports = join_all(servers.iter().map(|server| report(options, server))).await;
+
+    let has_twins = reports.iter().any(|report| matches!(report, Err(Error::NotIndependent(..))));
+    let has_majority = reports.iter().flatten().count() > reports.len() / 2;
+    let mut reports: Vec<_> = reports.into_iter().map(|report| report.map_err(|error| error.to_string())).collect();
+    if has_twins || !has_majority {
+        return Inspection { servers: reports, verdict: Verdict::NotTried };
     }
-    reports
+
+    let slowest = reports.iter().flatten().map(|report| report.round_trip).max().unwrap_or_default();
+    let trial = Trial::run(&scratch, slowest).await;
+    let cleanups = join_all(servers.iter().map(clean_up)).await;
+    for ((report, problem), cleanup) in reports.iter_mut().zip(trial.problems).zip(cleanups) {
+        let left_behind = cleanup.err().map(|error| format!("{error}; delete the scratch key {}", scratch.key));
+        if let Some(problem) = problem.or(left_behind).filter(|_| report.is_ok()) {
+            *report = Err(problem);
+        }
+    }
+    let verdict = if trial.elected { Verdict::Elected(trial.lease) } else { Verdict::NotElected(trial.lease) };
+    Inspection { servers: reports, verdict }
 }
 
-async fn inspect_one(options: &Options, server: &Server) -> Result<Report, Error> {
+async fn report(options: &Options, server: &Server) -> Result<Report, Error> {
     let session = server.check().await?;
-    tokio::time::timeout(4 * options.timeout(), async {
-        let notices = rehearse(options, &session).await? && session.notices;
-        let started = Instant::now();
-        session.connection.query::<u64>(redis::cmd("HLEN").arg(&options.key)).await?;
-        let round_trip = started.elapsed();
-        let format: Option<String> =
-            session.connection.query(redis::cmd("HGET").arg(&options.key).arg("format")).await?;
-        if let Some(format) = format.filter(|format| format != "1") {
-            return Err(Error::Format(format));
-        }
-        let (about, memory) = (session.connection.info("server").await?, session.connection.info("memory").await?);
-        let version = about.and_then(|info| match info.get("valkey_version") {
-            Some(version) => Some(format!("Valkey {version}")),
-            None => info.get("redis_version").map(|version| format!("Redis {version}")),
-        });
+    let silent_nodes = server.silent_nodes().await;
+    timeout(TIMEOUTS_ALLOWED * options.timeout(), async {
+        refuse_another_format(&options.key, &session).await?;
+        let may_publish = rehearse(&session).await?;
+        let round_trip = round_trip(&session).await?;
+        let connection = &session.connection;
+        let (about, memory, persistence) =
+            tokio::try_join!(connection.info("server"), connection.info("memory"), connection.info("persistence"))?;
+        let field = |section: &Option<Info>, name| section.as_ref().and_then(|info| info.get(name)).map(String::from);
         Ok(Report {
             topology: match server.target.topology {
                 Topology::Sentinel { .. } => "Sentinel",
@@ -54,37 +91,56 @@ async fn inspect_one(options: &Options, server: &Server) -> Result<Report, Error
                 _ => "single server",
             },
             primary: session.route.address.clone(),
-            version,
-            eviction_policy: memory.as_ref().and_then(|info| info.get("maxmemory_policy")).map(String::from),
-            has_memory_limit: memory.as_ref().and_then(|info| info.get("maxmemory")).is_some_and(|limit| limit != "0"),
+            silent_nodes,
+            evidence: session.identity().evidence(),
+            has_info: about.is_some(),
+            version: about.as_ref().and_then(version),
+            eviction_policy: field(&memory, "maxmemory_policy"),
+            has_memory_limit: field(&memory, "maxmemory").is_some_and(|limit| limit != "0"),
+            has_append_only_file: field(&persistence, "aof_enabled").map(|enabled| enabled == "1"),
             round_trip,
-            notices,
+            notices: may_publish && session.notices,
         })
     })
     .await?
 }
 
-/// Runs the real script, and every command that it can reach, on a scratch key in the group's slot.
-/// Returns whether publishing is allowed.
-async fn rehearse(options: &Options, session: &Session) -> Result<bool, Error> {
-    let key = &session.route.key;
-    let request = Request {
-        memory: Memory::default(),
-        nonce: 1,
-        lease: options.timing.lease,
-        highest_token: 0,
-        restoring: false,
-        agent: 1,
-        has_fixed: false,
-        leaving: false,
-        sweep: 0,
-        capacity: CAPACITY,
-        ops: vec![Op::Peek { name: "check".into() }],
-    };
-    let called = session.call(&options.holder, &request).await;
-    let mut rest = redis::cmd("EVAL");
-    rest.arg(include_str!("rehearsal.lua")).arg(1).arg(key);
-    let publishes = session.connection.query(&rest).await;
-    called?;
-    publishes
+/// Other servers also give the version of Redis that they imitate, so that comes last.
+fn version(about: &Info) -> Option<String> {
+    ["Valkey", "Dragonfly", "Kvrocks", "Redis"].into_iter().find_map(|product| {
+        let version = about.get(&format!("{}_version", product.to_lowercase()))?;
+        Some(format!("{product} {version}"))
+    })
+}
+
+/// This is the only use of the real group's hash.
+async fn refuse_another_format(key: &str, session: &Session) -> Result<(), Error> {
+    let mut read = redis::cmd("HGET");
+    read.arg(key).arg("format");
+    match session.route.run::<Option<String>>(&session.connection, read).await? {
+        Some(format) if format != "1" => Err(Error::Format(format)),
+        _ => Ok(()),
+    }
+}
+
+async fn round_trip(session: &Session) -> Result<Duration, Error> {
+    let mut fastest = Duration::MAX;
+    for _ in 0..ROUND_TRIPS_TIMED {
+        let mut count = redis::cmd("HLEN");
+        count.arg(&session.route.key);
+        let started = Instant::now();
+        session.route.run::<u64>(&session.connection, count).await?;
+        fastest = fastest.min(started.elapsed());
+    }
+    Ok(fastest)
+}
+
+/// Empties the scratch hash. Returns whether publishing is allowed.
+async fn rehearse(session: &Session) -> Result<bool, Error> {
+    session.route.run(&session.connection, session.route.eval(include_str!("rehearsal.lua"))).await
+}
+
+async fn clean_up(server: &Server) -> Result<(), Error> {
+    let session = server.check().await?;
+    timeout(server.dialer.timeout, rehearse(&session)).await?.map(drop)
 }

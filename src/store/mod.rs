@@ -22,10 +22,12 @@ mod session;
 mod survey;
 mod tls;
 mod transport;
+mod trial;
 
 pub use address::{Address, Target, Topology};
 pub use error::Error;
-pub use inspect::{Report, inspect};
+pub use identity::Evidence;
+pub use inspect::{Inspection, Report, Verdict, inspect};
 pub use leases::{Lease, Leases, ServerState, Standing};
 pub use secrets::{Login, Password, TlsFiles};
 pub use tls::crypto;

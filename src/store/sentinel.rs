@@ -42,11 +42,16 @@ impl Sentinels {
         verdict.recv().await.unwrap_or(Err(Error::Timeout))
     }
 
-    async fn round(self: Rc<Self>, verdicts: mpsc::UnboundedSender<Result<Address, Error>>) {
+    pub async fn silent(self: &Rc<Self>) -> Vec<Address> {
+        self.clone().round(mpsc::unbounded_channel().0).await.into_iter().collect()
+    }
+
+    /// Returns the sentinels that did not answer.
+    async fn round(self: Rc<Self>, verdicts: mpsc::UnboundedSender<Result<Address, Error>>) -> BTreeSet<Address> {
         use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
         enum Step {
             Resolved(Address, Result<Vec<IpAddr>, Error>),
-            Answered(Result<Opinion, Error>),
+            Answered(Address, Result<Opinion, Error>),
         }
         let this = &*self;
         let resolve = |address: Address| {
@@ -55,15 +60,19 @@ impl Sentinels {
         let mut named: BTreeSet<Address> = self.seeds.iter().chain(self.learned.borrow().iter()).cloned().collect();
         let mut steps: FuturesUnordered<_> = named.iter().cloned().map(resolve).collect();
         let (mut asked, mut opinions, mut failure) = (BTreeSet::new(), BTreeMap::new(), None);
+        let (mut answered, mut failed) = (BTreeSet::new(), BTreeSet::new());
         while let Some(step) = steps.next().await {
             match step {
                 Step::Resolved(address, Ok(ips)) => {
                     for ip in ips.into_iter().filter(|ip| asked.insert((*ip, address.port))) {
                         let address = address.clone();
-                        steps.push(async move { Step::Answered(this.ask(&address, ip).await) }.boxed_local());
+                        steps.push(
+                            async move { Step::Answered(address.clone(), this.ask(&address, ip).await) }.boxed_local(),
+                        );
                     }
                 }
-                Step::Answered(Ok(opinion)) => {
+                Step::Answered(address, Ok(opinion)) => {
+                    answered.insert(address);
                     steps.extend(
                         opinion.others.iter().filter(|other| named.insert((*other).clone())).cloned().map(resolve),
                     );
@@ -73,7 +82,8 @@ impl Sentinels {
                         let _ = verdicts.send(Ok(primary));
                     }
                 }
-                Step::Resolved(_, Err(error)) | Step::Answered(Err(error)) => {
+                Step::Resolved(address, Err(error)) | Step::Answered(address, Err(error)) => {
+                    failed.insert(address);
                     let telling = matches!(error, Error::UnknownPrimary(_) | Error::SentinelLogin | Error::Denied(_));
                     failure = if telling { Some(error) } else { failure.or(Some(error)) };
                 }
@@ -83,6 +93,7 @@ impl Sentinels {
         self.remember(&opinions, verdict.is_ok());
         self.peers.shrink_to(asked.len());
         let _ = verdicts.send(verdict.map_err(|error| failure.filter(|_| opinions.is_empty()).unwrap_or(error)));
+        &failed - &answered
     }
 
     async fn ask(&self, address: &Address, ip: IpAddr) -> Result<Opinion, Error> {

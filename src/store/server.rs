@@ -88,6 +88,15 @@ impl Server {
         }
     }
 
+    /// Asks every known sentinel or Cluster node, and returns those that do not answer.
+    pub async fn silent_nodes(&self) -> Vec<Address> {
+        match &self.sentinels {
+            Some(sentinels) => sentinels.silent().await,
+            None if self.is_cluster() => self.cluster().silent().await,
+            None => Vec::new(),
+        }
+    }
+
     /// Asks afresh who the primary is, and makes sure that the session is with that very server.
     pub async fn check(&self) -> Result<Rc<Session>, Error> {
         match self.confirm_primary().await {

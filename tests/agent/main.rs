@@ -4,6 +4,7 @@
 mod support;
 
 mod app_health;
+mod check;
 mod commands;
 mod copies;
 mod election;

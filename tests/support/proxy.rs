@@ -31,6 +31,8 @@ pub struct Service {
     pub role: &'static str,
     /// Refuses a script unless each command's key is written as `KEYS[n]`.
     pub reads_scripts: bool,
+    /// Loses the group's state before each script.
+    pub forgets: bool,
 }
 
 impl Service {
@@ -42,6 +44,7 @@ impl Service {
             has_replication_section: true,
             role: "master",
             reads_scripts: false,
+            forgets: false,
         }
     }
 }
@@ -173,7 +176,8 @@ impl Client {
             Shown::Constant => "'function: 0x55550000'".into(),
             Shown::PerConnection => format!("'function: 0x{:08x}'", self.number),
         };
-        let command = ["EVAL".into(), script.replace(FINGERPRINT_SOURCE, &fingerprint)];
+        let prelude = if self.service.forgets { "redis.call('HDEL', KEYS[1], 'group')\n" } else { "" };
+        let command = ["EVAL".into(), prelude.to_owned() + &script.replace(FINGERPRINT_SOURCE, &fingerprint)];
         self.forward(&[&command, arguments].concat())
     }
 

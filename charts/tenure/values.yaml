@@ -8,6 +8,10 @@ redis: ""
 redisUrlSecret:
   name: ""
   key: url
+# Goes before every key and channel, such as "shop:". Changing it makes a new group.
+keyPrefix: ""
+# Work with a server that cannot be identified, though a failover may then make two leaders.
+allowUnidentified: false
 # The Redis login. A rotated Secret needs no restart.
 auth:
   username: ""
@@ -25,6 +29,8 @@ tls:
   # Also present tls.crt and tls.key from the Secret.
   clientCertificate: false
   serverName: ""
+  # Accept any certificate. The Secret's CA is then not used.
+  skipVerify: false
 
 # The election. By default, NAMESPACE/WORKLOAD.
 name: ""

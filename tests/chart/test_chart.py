@@ -131,6 +131,20 @@ def test_secrets_stay_in_secrets(rendered: Render) -> None:
     assert b"hunter2" in base64.b64decode(the("Secret", objects)["data"]["tenure.yaml"])
 
 
+def test_a_providers_redis_needs_only_values(rendered: Render) -> None:
+    new = {"TENURE_KEY_PREFIX", "TENURE_REDIS_ALLOW_UNIDENTIFIED", "TENURE_REDIS_SKIP_VERIFY"}
+    assert not new & variables(sidecar(the("Deployment", rendered(redis="valkey://a")))).keys()
+    objects = rendered(
+        redis="valkeys+cluster://a",
+        keyPrefix="shop:",
+        allowUnidentified=True,
+        tls={"existingSecret": "certs", "clientCertificate": True, "skipVerify": True},
+    )
+    settings = variables(sidecar(the("Deployment", objects)))
+    assert [settings[name] for name in sorted(new)] == ["shop:", "true", "true"]
+    assert "TENURE_REDIS_CERT_FILE" in settings and "TENURE_REDIS_CA_FILE" not in settings
+
+
 def test_wrong_values_fail_by_name(rendered: Render) -> None:
     cases: list[tuple[Object, str]] = [
         ({"redis": ""}, "tenure.redis is required"),
@@ -141,6 +155,8 @@ def test_wrong_values_fail_by_name(rendered: Render) -> None:
         ({"redis": "redis://:hunter2@host"}, "must not hold a user or password"),
         ({"redisUrlSecret": {"name": "a"}}, "keep one"),
         ({"tls": {"existingSecret": "a"}}, "not a rediss:// URL"),
+        ({"redis": "valkey://rediss", "tls": {"skipVerify": True}}, "not a rediss:// URL"),
+        ({"keyPrefix": "{shop}"}, "keyPrefix"),
         ({"readiness": "leader"}, "Recreate or maxUnavailable"),
         ({"appContainers": ["typo"]}, "names typo"),
         ({"leaderService": {"enabled": True}, "watchPod": False}, "need watchPod"),

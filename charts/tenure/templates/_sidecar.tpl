@@ -116,6 +116,8 @@ installer:
 {{- $values := .values }}
 CONFIG: /etc/tenure/config/tenure.yaml
 REDIS: {{ kindIs "slice" $values.redis | ternary $values.redis (list $values.redis) | join " " | quote }}
+KEY_PREFIX: {{ quote $values.keyPrefix }}
+REDIS_ALLOW_UNIDENTIFIED: {{ $values.allowUnidentified }}
 LEASE: {{ quote $values.lease }}
 LISTEN: {{ quote $values.port }}
 METRICS_LISTEN: {{ quote $values.metricsPort }}
@@ -133,7 +135,8 @@ LEADER_LABEL: {{ ternary .short "" .labelled | quote }}
 {{- end }}
 {{- end }}
 REDIS_SERVER_NAME: {{ quote $values.tls.serverName }}
-{{- if and $values.tls.existingSecret $values.tls.caKey }}
+REDIS_SKIP_VERIFY: {{ $values.tls.skipVerify }}
+{{- if and $values.tls.existingSecret $values.tls.caKey (not $values.tls.skipVerify) }}
 REDIS_CA_FILE: /etc/tenure/tls/{{ $values.tls.caKey }}
 {{- end }}
 {{- if $values.tls.clientCertificate }}

@@ -7,7 +7,7 @@
   {{- range concat .pod.spec.containers (.pod.spec.initContainers | default list) }}{{ $names = append $names .name }}{{ end }}
   {{- $strategy := .workload.spec.strategy | default dict }}
   {{- $replaceable := or (eq ($strategy.type | default "") "Recreate") (eq (dig "rollingUpdate" "maxUnavailable" "" $strategy | toString) "100%") }}
-  {{- $usesTls := or $values.tls.existingSecret $values.tls.serverName }}
+  {{- $usesTls := or $values.tls.existingSecret $values.tls.serverName $values.tls.skipVerify }}
   {{- $monitoring := $values.monitoring }}
   {{- /* Remembered across calls, so that two workloads cannot take one name or one set of jobs unawares. */}}
   {{- $claimed := get .library "tenureClaims" | default dict }}
@@ -19,8 +19,8 @@
     "redis is required, such as redis://redis:6379" (not (or $values.redis $values.redisUrlSecret.name))
     "redis and redisUrlSecret are both set; keep one" (and $values.redis $values.redisUrlSecret.name)
     "redis must not hold a user or password; use auth.existingSecret or redisUrlSecret" (contains "@" $urls)
-    "redis must start with redis://, rediss://, redis[s]+sentinel:// or redis[s]+cluster://" (and $urls (not (regexMatch "^rediss?(\\+sentinel|\\+cluster)?://" $urls)))
-    "tls is set, but redis is not a rediss:// URL" (and $usesTls $urls (not (contains "rediss" $urls)))
+    "redis must start with redis://, rediss://, redis[s]+sentinel:// or redis[s]+cluster://, or the same with valkey" (and $urls (not (regexMatch "^(redis|valkey)s?(\\+sentinel|\\+cluster)?://" $urls)))
+    "tls is set, but redis is not a rediss:// URL" (and $usesTls $urls (not (regexMatch "(redis|valkey)s(\\+[a-z]+)?://" $urls)))
     "tls.clientCertificate needs tls.existingSecret" (and $values.tls.clientCertificate (not $values.tls.existingSecret))
     "port and metricsPort must differ" (eq (int $values.port) (int $values.metricsPort))
     "sidecar: plain would keep a Job from completing; use native" (and (eq $values.sidecar "plain") (hasSuffix "Job" $kind))

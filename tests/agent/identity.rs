@@ -1,6 +1,7 @@
 //! Failovers that a proxy hides, and servers that cannot be told apart.
 
 use crate::commands::{all_explain, check};
+use crate::security::restricted;
 use crate::support::agent::Agent;
 use crate::support::group::Group;
 use crate::support::proxy::Shown::{Constant, Missing, PerConnection, Placeholder, Real};
@@ -195,6 +196,16 @@ fn a_new_agent_starts_a_hold_back_only_where_the_script_cannot_know_the_server()
 }
 
 #[test]
+fn without_info_a_new_agent_starts_a_hold_back_whatever_the_fingerprint_says() {
+    let redis = Redis::start();
+    let url = restricted(&redis, "-info");
+    let mut group = Group::with(1, &["--redis", &url]);
+    let epoch = redis.group().epoch;
+    group.add(Agent::start("new", &url));
+    until("a new epoch", || redis.group().epoch != epoch);
+}
+
+#[test]
 fn a_server_with_no_stable_identity_is_refused() {
     let redis = Redis::start();
     for (service, reason) in [
@@ -226,22 +237,38 @@ fn an_address_that_spreads_connections_is_refused_even_if_the_risk_is_accepted()
 }
 
 #[test]
-fn a_leader_stops_while_its_address_spreads_connections_at_random() {
+fn a_leader_stops_once_its_address_spreads_connections_and_luck_does_not_bring_it_back() {
     let (one, other) = (Redis::start(), Redis::start());
     let proxy = Proxy::before(&one.port, Service::showing(Constant, Missing, Real));
     let group = Group::with(1, &["--redis", &proxy.url(), "--lease", "1s"]);
     proxy.spread_over(&[&one.port, &other.port]);
     until("the refusal", || group[0].log().contains(SPREAD) && group[0].term().is_none());
-    let connections = || other.info("total_connections_received").parse::<u64>().unwrap();
-    let enough = connections() + 300;
-    until("many more surveys", || {
-        assert_eq!(group[0].term(), None);
-        // Each look is a connection too, so most must be the agent's.
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        connections() > enough
+
+    // Most rounds of a survey now agree.
+    let mut servers = [&one.port; 20];
+    servers[0] = &other.port;
+    proxy.spread_over(&servers);
+    let enough = proxy.connections() + 200;
+    until("many more rounds", || {
+        assert_eq!(group[0].status()["redis"]["reachable"], false);
+        proxy.connections() > enough
     });
     proxy.switch_to(&one.port);
     group.next_term(group.token, &[]);
+}
+
+/// As when a failover comes in the middle of it.
+#[test]
+fn one_spoilt_round_of_a_survey_refuses_nothing_and_switches_nothing_off() {
+    let (one, other) = (Redis::start(), Redis::start());
+    let proxy = Proxy::before(&one.port, Service::showing(Real, Real, Real));
+    let mut servers = [&one.port; 1_000];
+    // The session takes two connections, as its first asks for RESP3.
+    servers[4] = &other.port;
+    proxy.spread_over(&servers);
+    let (code, text) = check(&["--redis", &proxy.url()]);
+    assert!(code == 0 && text.contains("run_id, master_replid, fingerprint"), "{text}");
+    assert!(other.info("total_commands_processed").parse::<u64>().unwrap() > 3, "no round was spoilt");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! of the server behind it, and it shows them only what its [`Service`] would.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -51,9 +52,9 @@ impl Service {
 
 #[derive(Default)]
 struct State {
-    /// New connections are spread over these at random.
+    /// New connections are given to these in turn.
     servers: Vec<u16>,
-    connections: u64,
+    connections: usize,
     closed: bool,
 }
 
@@ -90,6 +91,10 @@ impl Proxy {
         self.spread_over(&[server]);
     }
 
+    pub fn connections(&self) -> usize {
+        self.state.lock().unwrap().connections
+    }
+
     pub fn spread_over(&self, servers: &[&Port]) {
         self.state.lock().unwrap().servers = servers.iter().map(|port| port.number).collect();
     }
@@ -104,19 +109,17 @@ impl Drop for Proxy {
 
 /// One client's connection. It speaks only RESP2, so no published message warns an agent of a switch.
 struct Client {
-    number: u64,
+    number: usize,
     service: Service,
     state: Arc<Mutex<State>>,
-    /// Picks this connection's server.
-    draw: usize,
     backends: HashMap<u16, BufReader<TcpStream>>,
     /// Scripts by the hash that the client knows them by.
     scripts: HashMap<String, String>,
 }
 
 impl Client {
-    fn new(number: u64, service: Service, state: Arc<Mutex<State>>) -> Self {
-        Self { number, service, state, draw: fastrand::usize(..), backends: HashMap::new(), scripts: HashMap::new() }
+    fn new(number: usize, service: Service, state: Arc<Mutex<State>>) -> Self {
+        Self { number, service, state, backends: HashMap::new(), scripts: HashMap::new() }
     }
 
     fn serve(mut self, stream: TcpStream) -> io::Result<()> {
@@ -183,12 +186,10 @@ impl Client {
 
     fn forward(&mut self, words: &[String]) -> io::Result<Vec<u8>> {
         let servers = self.state.lock().unwrap().servers.clone();
-        let port = servers[self.draw % servers.len()];
+        let port = servers[self.number % servers.len()];
         let backend = match self.backends.entry(port) {
-            std::collections::hash_map::Entry::Occupied(open) => open.into_mut(),
-            std::collections::hash_map::Entry::Vacant(place) => {
-                place.insert(BufReader::new(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?))
-            }
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => place.insert(BufReader::new(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?)),
         };
         backend.get_mut().write_all(&redis::cmd(&words[0]).arg(&words[1..]).get_packed_command())?;
         read_frame(backend)

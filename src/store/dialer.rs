@@ -92,7 +92,7 @@ impl Dialer {
             Err(error) => (None, error),
         };
         let untried = |old: &Arc<Credentials>| tried.as_ref().is_none_or(|tried| !Arc::ptr_eq(old, tried));
-        if let Some(old) = self.keyring.fallback().filter(untried) {
+        if let Some(old) = self.keyring.proven().filter(untried) {
             match open(&old).await {
                 Err(also) if also.is_about_credentials() => {}
                 result => return result,

@@ -1,7 +1,7 @@
 //! The credentials for a new connection. Their files are read on another thread, as a volume can hang.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -45,6 +45,25 @@ impl Sources {
     }
 }
 
+/// What the threads that read share with the agent's.
+struct Reader {
+    sources: Sources,
+    /// Each read leaves its result here, even if nobody waits for it any more.
+    latest: Mutex<Option<Arc<Credentials>>>,
+}
+
+impl Reader {
+    fn latest(&self) -> Option<Arc<Credentials>> {
+        self.latest.lock().expect("no holder panics").clone()
+    }
+
+    fn read(&self) -> Result<Arc<Credentials>, Error> {
+        let credentials = self.sources.load(self.latest())?;
+        *self.latest.lock().expect("no holder panics") = Some(credentials.clone());
+        Ok(credentials)
+    }
+}
+
 #[derive(Clone)]
 struct Read {
     result: Shared<LocalBoxFuture<'static, Result<Arc<Credentials>, Error>>>,
@@ -54,48 +73,55 @@ struct Read {
 
 pub(super) struct Keyring {
     /// Each running read holds a reference.
-    sources: Arc<Sources>,
+    reader: Arc<Reader>,
     timeout: Duration,
     read: RefCell<Option<Read>>,
-    latest: RefCell<Option<Arc<Credentials>>>,
     proven: RefCell<Option<Arc<Credentials>>>,
 }
 
 impl Keyring {
     pub fn new(sources: Sources, timeout: Duration) -> Self {
-        let sources = Arc::new(sources);
-        Self { sources, timeout, read: RefCell::default(), latest: RefCell::default(), proven: RefCell::default() }
+        let reader = Arc::new(Reader { sources, latest: Mutex::default() });
+        Self { reader, timeout, read: RefCell::default(), proven: RefCell::default() }
     }
 
     /// What the files hold now. A read that is still running is awaited again rather than repeated.
     pub async fn current(&self) -> Result<Arc<Credentials>, Error> {
-        if !self.sources.can_rotate() {
-            if let Some(latest) = self.latest.borrow().clone() {
+        if !self.reader.sources.can_rotate() {
+            if let Some(latest) = self.reader.latest() {
                 return Ok(latest);
             }
-            if self.sources.tls.is_none() {
-                return self.sources.load(None);
+            // There is no file to read, not even the system's roots.
+            if self.reader.sources.tls.is_none() {
+                return self.reader.read();
             }
         }
         let read = self.read.borrow_mut().get_or_insert_with(|| self.start_read()).clone();
-        let result = timeout_at(read.overdue_at, read.result).await.map_err(|_| files_hang())?;
+        let Ok(result) = timeout_at(read.overdue_at, read.result).await else {
+            return self.unproven().ok_or_else(files_hang);
+        };
         self.read.borrow_mut().take_if(|current| current.overdue_at == read.overdue_at);
-        let credentials = result?;
-        self.latest.replace(Some(credentials.clone()));
-        Ok(credentials)
+        result
+    }
+
+    /// On a slow volume, an earlier read may have found something new after its connection stopped waiting.
+    fn unproven(&self) -> Option<Arc<Credentials>> {
+        let latest = self.reader.latest()?;
+        let is_proven = self.proven().is_some_and(|proven| Arc::ptr_eq(&proven, &latest));
+        (!is_proven).then_some(latest)
     }
 
     fn start_read(&self) -> Read {
-        let (sources, previous) = (self.sources.clone(), self.latest.borrow().clone());
-        let patience = if previous.is_some() { self.timeout / 4 } else { self.timeout };
-        let thread = tokio::task::spawn_blocking(move || sources.load(previous));
+        let reader = self.reader.clone();
+        let patience = if reader.latest().is_some() { self.timeout / 4 } else { self.timeout };
+        let thread = tokio::task::spawn_blocking(move || reader.read());
         let result = thread.map(|joined| joined.unwrap_or_else(|cause| Err(Error::File(cause.to_string()))));
         Read { result: result.boxed_local().shared(), overdue_at: Instant::now() + patience }
     }
 
     /// What last worked. A rotated file may arrive before the server accepts it, half written, or not at all.
-    pub fn fallback(&self) -> Option<Arc<Credentials>> {
-        self.proven.borrow().clone().or_else(|| self.latest.borrow().clone())
+    pub fn proven(&self) -> Option<Arc<Credentials>> {
+        self.proven.borrow().clone()
     }
 
     pub fn accepted(&self, credentials: &Arc<Credentials>) {
@@ -104,7 +130,7 @@ impl Keyring {
 
     /// Nothing works any more, so a read that hangs is given up: its file may have been replaced.
     pub fn all_refused(&self) {
-        let running = Arc::strong_count(&self.sources) - 1;
+        let running = Arc::strong_count(&self.reader) - 1;
         self.read.borrow_mut().take_if(|read| read.overdue_at < Instant::now() && running < MOST_READS);
     }
 }

@@ -1,6 +1,9 @@
 //! Password and certificate files that never finish reading. A pipe stands in for a hung volume.
 
+use std::fs::OpenOptions;
+use std::io::Write;
 use std::process::Command;
+use std::time::Duration;
 
 use crate::commands::check;
 use crate::support::agent::{Agent, outcome, tenure};
@@ -75,4 +78,31 @@ fn a_file_that_hangs_from_the_start_is_a_wrong_setting() {
     turn_into_a_pipe(&files.path("password"));
     let (code, text) = check(&["--redis", &redis.url(), "--redis-password-file", &files.path("password")]);
     assert!(code == 2 && text.contains("--redis-password-file: reading"), "{text}");
+}
+
+#[test]
+fn a_rotated_password_arrives_though_every_read_is_overdue() {
+    const SLOWER_THAN_ANY_TIMEOUT: Duration = Duration::from_millis(400);
+    let (redis, files) = (Redis::start(), Certificates::new());
+    let file = files.path("password");
+    redis.run("ACL SETUSER app on >old ~* &* +@all");
+    std::fs::write(&file, "old").unwrap();
+    let url = redis.url().replace("//", "//app:@");
+    let agent = Agent::with("a", &["--redis", &url, "--redis-password-file", &file, "--lease", "1s"]);
+    agent.await_term();
+    turn_into_a_pipe(&file);
+    redis.run("ACL SETUSER app >new <old");
+    agent.await_reason("redis_unreachable");
+    let slow_volume = move || {
+        // Opening waits for a read. The next read gets a pipe of its own.
+        while let Ok(mut pipe) = OpenOptions::new().write(true).open(&file) {
+            turn_into_a_pipe(&file);
+            std::thread::spawn(move || {
+                std::thread::sleep(SLOWER_THAN_ANY_TIMEOUT);
+                pipe.write_all(b"new")
+            });
+        }
+    };
+    std::thread::spawn(slow_volume);
+    until("the new password to be used", || agent.status()["redis"]["reachable"] == true);
 }

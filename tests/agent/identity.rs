@@ -242,7 +242,8 @@ fn a_leader_stops_once_its_address_spreads_connections_and_luck_does_not_bring_i
     let proxy = Proxy::before(&one.port, Service::showing(Constant, Missing, Real));
     let group = Group::with(1, &["--redis", &proxy.url(), "--lease", "1s"]);
     proxy.spread_over(&[&one.port, &other.port]);
-    until("the refusal", || group[0].log().contains(SPREAD) && group[0].term().is_none());
+    until("the refusal", || group[0].log().contains(SPREAD));
+    group[0].await_reason("redis_unreachable");
 
     // Most rounds of a survey now agree.
     let mut servers = [&one.port; 20];

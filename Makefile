@@ -16,7 +16,7 @@ demo:
 test:
 	@scripts/tools.sh build redis test python released
 	cargo test --locked --lib --test simulation
-	$(AGENT_TESTS)
+	$(AGENT_TESTS) --skip kvrocks::
 	cargo test --locked --test agent -- --test-threads 1 alone_
 	$(PYTHON) -m pytest tests/system
 
@@ -25,8 +25,10 @@ test-versions:
 	set -e; for server in $(TOOLS)/redis-*/bin/redis-server $(TOOLS)/valkey/bin/valkey-server; do \
 		$$server --version; export REDIS_SERVER=$$server; \
 		cargo test --locked --test simulation equivalence; \
-		$(AGENT_TESTS) election:: faults:: locks:: once:: security:: topologies::; \
+		$(AGENT_TESTS) check:: copies:: election:: faults:: garbage:: identity:: locks:: once:: security:: tls:: \
+			topologies::; \
 	done
+	$(AGENT_TESTS) kvrocks::
 
 # Tries SEEDS seeds from FIRST_SEED on, which is random unless it is given.
 simulate:

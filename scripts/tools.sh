@@ -69,7 +69,7 @@ for set; do
       system cc:gcc
       ;;
     redis) system redis-server:redis-server:redis python3 ;;
-    test) system promtool:prometheus haproxy openssl git lua5.4:lua5.4:lua make curl node:nodejs javac:default-jdk-headless:java-devel ;;
+    test) system promtool:prometheus haproxy openssl git make curl node:nodejs javac:default-jdk-headless:java-devel ;;
     released)
       system git
       released

@@ -37,7 +37,7 @@ pub struct Status {
     pub app: App,
     pub locks: HeldLocks,
     pub jobs: Vec<JobStatus>,
-    /// Why the last edit of the config file was refused.
+    /// Why the config file can't be read, or its last edit was refused.
     pub config_error: Option<String>,
 }
 

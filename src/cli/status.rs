@@ -101,7 +101,7 @@ fn describe(status: &Status, now: Option<Timestamp>) -> String {
     );
     lines.push(format!("Jobs      {}", status.jobs.len()));
     lines.extend(status.jobs.iter().map(describe_job));
-    lines.extend(status.config_error.iter().map(|error| format!("Config    the last edit was refused: {error}")));
+    lines.extend(status.config_error.iter().map(|error| format!("Config    the old jobs stay: {error}")));
     lines.join("\n")
 }
 

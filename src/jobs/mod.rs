@@ -63,7 +63,7 @@ pub struct Jobs {
     entries: RefCell<BTreeMap<String, Entry>>,
     /// Names with a runner. One outlives its job's removal until the run in flight ends.
     runners: RefCell<BTreeSet<String>>,
-    /// Why the last edit of the file was refused.
+    /// Why the file can't be read, or its last edit was refused.
     pub refusal: RefCell<Option<String>>,
 }
 

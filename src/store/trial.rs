@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Error, Lease, Leases, Options, Standing};
-use crate::lease::wire::LEADER;
+use crate::lease::wire::{LEADER, Priority};
 use crate::lease::{Ask, Timing};
 
 /// A new group's first election takes one lease, so a trial's is as short as the network allows.
@@ -40,10 +40,10 @@ impl Trial {
         let options = Options { timing: Timing::new(lease), ..scratch.clone() };
         let (leases, driver) = Leases::new(options, fastrand::u64(..), |_| ());
         let election = async {
-            let candidacy = leases.ask(Ask::renewed(LEADER).waiting(0));
+            let candidacy = leases.ask(Ask::renewed(LEADER).with_priority(Priority::First).waiting(0));
             let elected = timeout(LEASES_ALLOWED * lease, is_granted_and_renewed(candidacy)).await.unwrap_or(false);
             // A call that is still on its way would write the hash again after it is emptied.
-            leases.flush().await;
+            leases.leave().await;
             elected
         };
         let elected = tokio::select! {

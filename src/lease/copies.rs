@@ -11,7 +11,7 @@ use super::wire::{Copied, Name, Op, Outcome, Record, Source, State, Tombstone};
 
 /// A copier this many pages behind reads on without a pause, before the journal overwrites them.
 const MOST_PAGES_BEHIND: u64 = 128;
-/// An older agent's every call breaks the journal, so scans take no more than a fifth of the time.
+/// However often the journal overflows, scans take no more than a fifth of the time.
 const REST_PER_SCAN: Micros = 4;
 
 #[derive(Clone, Debug)]

@@ -91,14 +91,18 @@ end
 
 local EXTRA = '^e\t0\t%d+\t%d+\t(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) ([%d,]+)\t(.*)'
 
+-- An older agent's releases leave no tombstones, so nobody copies until it has been gone for a lease.
+local function no_copiers()
+  return { { id = '0', expires = now + group.longest }, { id = '0', expires = now + group.longest } }
+end
+
 local function read_extra(text)
   local clock, swept_at, page, is_page_open, copied, first, first_until, second, second_until, shorter, raised_at,
     raisers, cause = match(text, EXTRA)
   if not clock or #page > 16 or #copied > 16 then
     -- The journal starts from a number that no copier can be at.
     return {
-      swept_at = 0, page = now, is_page_open = false, copied = group.counter,
-      copiers = { { id = '0', expires = 0 }, { id = '0', expires = 0 } },
+      swept_at = 0, page = now, is_page_open = false, copied = group.counter, copiers = no_copiers(),
       shorter = 0, raised_at = 0, raisers = UNKNOWN_RAISERS, cause = '',
     }
   end
@@ -115,6 +119,7 @@ local function read_extra(text)
   -- An older agent moves the clock in group only, and keeps no journal. A missing page says so.
   if tonumber(clock) ~= group.clock then
     read.page, read.is_page_open, read.copied, read.raisers = read.page + 1, false, group.counter, UNKNOWN_RAISERS
+    read.copiers = no_copiers()
   end
   return read
 end

@@ -61,6 +61,8 @@ pub struct Copies {
     write_backs: VecDeque<Key>,
     /// Write-backs to try again at the next beat.
     deferred: Vec<Key>,
+    /// Those whose beat has come. They do not prolong a hold-back.
+    retries: VecDeque<Key>,
 }
 
 impl Copies {
@@ -77,7 +79,7 @@ impl Copies {
     }
 
     pub fn has_work(&self) -> bool {
-        self.read_is_due || self.is_writing_back()
+        self.read_is_due || self.is_writing_back() || !self.retries.is_empty()
     }
 
     /// Tombstones go first, so that they are there before other agents' stale copies.
@@ -85,11 +87,12 @@ impl Copies {
         let tombstones = self.tombstones.keys().copied().map(Key::Tombstone);
         self.write_backs = tombstones.chain(self.leases.keys().cloned().map(Key::Lease)).collect();
         self.deferred.clear();
+        self.retries.clear();
         (self.role, self.read_is_due) = (Role::Unsettled, false);
     }
 
     pub fn next_write_back(&mut self, now: Moment, timing: Timing) -> Option<(Op, Key)> {
-        while let Some(key) = self.write_backs.pop_front() {
+        while let Some(key) = self.write_backs.pop_front().or_else(|| self.retries.pop_front()) {
             let op = match &key {
                 Key::Lease(name) => {
                     self.leases.get(name).and_then(|lease| lease.value.write_back(name, now, Source::Copy))
@@ -112,7 +115,7 @@ impl Copies {
     }
 
     pub fn retry_deferred(&mut self) {
-        self.write_backs.extend(self.deferred.drain(..));
+        self.retries.extend(self.deferred.drain(..));
     }
 
     pub fn on_written_back(&mut self, key: Key, outcome: &Outcome) {
@@ -125,7 +128,7 @@ impl Copies {
 
     /// Takes each reply outside a hold-back. `journal` is its last page, if this agent is a copier.
     pub fn plan(&mut self, now: Moment, journal: Option<u64>, timing: Timing) {
-        if self.is_writing_back() {
+        if self.is_writing_back() || !self.retries.is_empty() {
             return;
         }
         self.purge(now, timing);

@@ -100,7 +100,8 @@ impl Link {
     }
 
     pub fn retry_deferred(&mut self) {
-        self.queues[Queue::WriteBacks as usize].extend(self.deferred.drain(..));
+        // They may be refused for the whole hold-back, so they must not count as write-backs, which prolong it.
+        self.queues[Queue::Renewals as usize].extend(self.deferred.drain(..));
         self.copies.retry_deferred();
     }
 

@@ -17,8 +17,8 @@ const REST_PER_SCAN: Micros = 4;
 #[derive(Clone, Debug)]
 pub enum Key {
     Lease(Name),
-    /// By the owner of the lease that was released.
-    Tombstone(u64),
+    /// With the owner of the lease that was released.
+    Tombstone(Name, u64),
 }
 
 struct Entry<T> {
@@ -28,7 +28,6 @@ struct Entry<T> {
 }
 
 struct Burial {
-    name: Name,
     token: u64,
     ends: Moment,
 }
@@ -51,7 +50,7 @@ enum Role {
 #[derive(Default)]
 pub struct Copies {
     leases: BTreeMap<Name, Entry<FixedLease>>,
-    tombstones: BTreeMap<u64, Entry<Burial>>,
+    tombstones: BTreeMap<(Name, u64), Entry<Burial>>,
     round: u32,
     role: Role,
     read_is_due: bool,
@@ -84,7 +83,7 @@ impl Copies {
 
     /// Tombstones go first, so that they are there before other agents' stale copies.
     pub fn start_epoch(&mut self) {
-        let tombstones = self.tombstones.keys().copied().map(Key::Tombstone);
+        let tombstones = self.tombstones.keys().cloned().map(|(name, owner)| Key::Tombstone(name, owner));
         self.write_backs = tombstones.chain(self.leases.keys().cloned().map(Key::Lease)).collect();
         self.deferred.clear();
         self.retries.clear();
@@ -97,11 +96,13 @@ impl Copies {
                 Key::Lease(name) => {
                     self.leases.get(name).and_then(|lease| lease.value.write_back(name, now, Source::Copy))
                 }
-                Key::Tombstone(owner) => self.tombstones.get(owner).map(|Entry { value: burial, .. }| {
-                    // It may have run out during an outage, while a copy of its lease has not.
-                    let left = burial.ends.since(now).max(timing.shortest_tombstone());
-                    Op::Bury(Tombstone { name: burial.name.clone(), owner: *owner, token: burial.token, left })
-                }),
+                Key::Tombstone(name, owner) => {
+                    self.tombstones.get(&(name.clone(), *owner)).map(|Entry { value: burial, .. }| {
+                        // It may have run out during an outage, while a copy of its lease has not.
+                        let left = burial.ends.since(now).max(timing.shortest_tombstone());
+                        Op::Bury(Tombstone { name: name.clone(), owner: *owner, token: burial.token, left })
+                    })
+                }
             };
             if let Some(op) = op {
                 return Some((op, key));
@@ -209,7 +210,7 @@ impl Copies {
         if self.leases.get(&name).is_some_and(|lease| lease.value.owner == owner && lease.value.token <= token) {
             self.leases.remove(&name);
         }
-        self.tombstones.insert(owner, Entry { value: Burial { name, token, ends: now + left }, round: self.round });
+        self.tombstones.insert((name, owner), Entry { value: Burial { token, ends: now + left }, round: self.round });
     }
 
     /// Drops what the server was not seen to have in this round.

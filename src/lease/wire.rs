@@ -143,6 +143,8 @@ pub struct Copied {
     pub is_complete: bool,
     pub leases: Vec<(Name, Record)>,
     pub tombstones: Vec<Tombstone>,
+    /// Names that have no fixed lease now.
+    pub over: Vec<Name>,
 }
 
 #[derive(Clone, Debug)]

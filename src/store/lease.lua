@@ -497,10 +497,15 @@ end
 
 ---- Tombstones: a fixed lease that was released must not be written back from a stale copy
 
+-- An older agent can give many claims one owner, so a tombstone names both.
+local function tombstone_field(name, owner)
+  return 'g:' .. owner .. '\t' .. name
+end
+
 local function read_tombstone(text)
-  local token, expires, length, name = match(text, '^g\t(%d+)\t(%d+)\t(%d+)\t(.+)')
+  local token, expires, length = match(text, '^g\t(%d+)\t(%d+)\t(%d+)\t')
   if token and #token <= 16 and #length <= 16 then
-    return { token = tonumber(token), left = min(tonumber(expires) - now, tonumber(length)), name = name }
+    return { token = tonumber(token), left = min(tonumber(expires) - now, tonumber(length)) }
   end
 end
 
@@ -508,18 +513,24 @@ local function encode_tombstone(name, owner, token, left)
   return format('%s\t%d\t%d\t%s', owner, token, max(0, left), name)
 end
 
-local function is_buried(owner, token)
-  local tombstone = read_tombstone(get('g:' .. owner))
+local function is_buried(name, owner, token)
+  local tombstone = read_tombstone(get(tombstone_field(name, owner)))
   return tombstone and token <= tombstone.token
 end
 
-local function bury(name, owner, token, left)
-  -- A claim's takes less room than the claim did, but locks can be released in any number.
-  if not is_claim(name) and redis.call('HLEN', KEYS[1]) > request.capacity / 32 then
-    left = min(left, 4 * group.longest)
+-- Long enough for the copiers to read it.
+local function shortest_tombstone()
+  return 4 * group.longest
+end
+
+-- Releases come in any number. Past `share` of the hash's capacity, their tombstones last only a little while.
+local function bury(name, owner, token, left, share)
+  if left > shortest_tombstone() and redis.call('HLEN', KEYS[1]) > request.capacity * (share or 1 / 2) then
+    left = shortest_tombstone()
   end
-  set('g:' .. owner, expiring('g', token, left, name))
-  journal('g:' .. owner)
+  local field = tombstone_field(name, owner)
+  set(field, expiring('g', token, left, ''))
+  journal(field)
   return 'B' .. encode_tombstone(name, owner, token, left)
 end
 
@@ -527,8 +538,11 @@ end
 local function give_back(name, r, announce, is_ours)
   local has_other_keeper = is_fixed(r) and (not is_ours or r.attempt == SHARED)
   local outcome = 'D'
-  if has_other_keeper or (is_fixed(r) and r.token <= extra.copied) then
-    outcome = bury(name, r.owner, r.token, max(0, r.expires - now))
+  local is_copied = is_fixed(r) and r.token <= extra.copied
+  if has_other_keeper or is_copied then
+    -- A copy may be from before the lease was shortened. A lock that only the copiers have needs least.
+    local left = max(r.expires - now, is_copied and shortest_tombstone() or 0)
+    outcome = bury(name, r.owner, r.token, left, not (has_other_keeper or is_claim(name)) and 1 / 32)
   end
   free(name, r, announce or has_other_keeper)
   return outcome
@@ -736,7 +750,7 @@ function ops.restore(name, kind, token, length, owner, attempt, holder, left, so
     merge(name, r, restored, source)
     return 'D'
   end
-  if is_buried(owner, restored.token) then
+  if is_buried(name, owner, restored.token) then
     return 'G'
   end
   if r and r.token >= restored.token then
@@ -875,27 +889,30 @@ function ops.note(name, version, text)
   return 'N' .. had .. '\t' .. (agent_lacks_it and had_text or '')
 end
 
--- The live fixed leases and the tombstones among `fields`, which holds names and values in turn.
+-- Sorts `fields`, which holds names and values in turn, into live fixed leases, tombstones and names with neither.
 local function copy(fields, page, cursor, is_complete)
-  local leases, tombstones = {}, {}
+  local leases, tombstones, over = {}, {}, {}
   for i = 1, #fields, 2 do
     local field, text = fields[i], fields[i + 1] or ''
     local state = sub(text, 1, 1)
     local r = (state == 'f' or state == 'p') and decode(text)
-    local owner = state == 'g' and match(field, '^g:(%d+)$')
+    local owner, name = match(field, '^g:(%d+)\t(.+)')
     local tombstone = owner and is_id(owner) and read_tombstone(text)
     if r and r.expires > now then
       leases[#leases + 1], leases[#leases + 2] = field, text
     elseif tombstone then
-      tombstones[#tombstones + 1] = encode_tombstone(tombstone.name, owner, tombstone.token, tombstone.left)
-    elseif not r and match(field, '^[lct]:') and text ~= '' then
-      load(field) -- if it is garbage, that must be found while other agents still have their copies
+      tombstones[#tombstones + 1] = encode_tombstone(name, owner, tombstone.token, tombstone.left)
+    elseif match(field, '^[lct]:') then
+      over[#over + 1] = field
+      if text ~= '' and not decode(text) then
+        load(field) -- garbage must be found while other agents still have their copies
+      end
     end
   end
   -- Later changes go in a new page, and releasing anything granted so far leaves a tombstone.
   extra.copied = max(extra.copied, group.counter)
   extra.is_page_open = extra.is_page_open and page < extra.page
-  return { page, cursor, is_complete and 1 or 0, leases, tombstones }
+  return { page, cursor, is_complete and 1 or 0, leases, tombstones, over }
 end
 
 function ops.scan(cursor)

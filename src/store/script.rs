@@ -194,7 +194,14 @@ fn outcome(value: &Value) -> Option<Outcome> {
 }
 
 fn copied(values: &[Value]) -> Option<Copied> {
-    let [Value::Int(page), cursor, Value::Int(is_complete), Value::Array(leases), Value::Array(tombstones)] = values
+    let [
+        Value::Int(page),
+        cursor,
+        Value::Int(is_complete),
+        Value::Array(leases),
+        Value::Array(tombstones),
+        Value::Array(over),
+    ] = values
     else {
         return None;
     };
@@ -205,6 +212,7 @@ fn copied(values: &[Value]) -> Option<Copied> {
         is_complete: *is_complete == 1,
         leases: leases.as_chunks().0.iter().map(lease).collect::<Option<_>>()?,
         tombstones: tombstones.iter().map(|value| tombstone(&text(value)?)).collect::<Option<_>>()?,
+        over: over.iter().map(|name| text(name).map(Into::into)).collect::<Option<_>>()?,
     })
 }
 

@@ -81,6 +81,37 @@ fn what_was_given_back_is_not_written_back_from_a_stale_copy() {
 }
 
 #[test]
+fn a_lock_that_was_shortened_and_ran_out_does_not_come_back_at_its_old_length() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    let token = group[0].ask("POST /locks/db?ttl=1h").token();
+    await_copies(&group[0]);
+    group[0].ask(&format!("PUT /locks/db?token={token}&ttl=100ms")).token();
+    await_copies(&group[0]);
+    redis.run("FLUSHALL");
+    group[1].ask("POST /locks/db?ttl=1h&timeout=1m").token();
+}
+
+#[test]
+fn giving_back_one_of_an_older_agents_claims_keeps_another_with_the_same_owner() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    let far = (jiff::Timestamp::now().as_second() + 3600) * 1_000_000;
+    for (key, token) in [("kept", 41), ("given-back", 42)] {
+        redis.run(&format!("HSET tenure:{{test}} c:job\tkey\t{key} f\t{token}\t{far}\t3600000000\t7\t7\t0\t0\told\t"));
+        redis.run(&format!("HSET tenure:{{test}} #c:job\t{token} i\t0\t{far}\t3600000000\tc:job\tkey\t{key}"));
+    }
+    redis.run("HDEL tenure:{test} extra");
+    await_copies(&group[0]);
+    assert_eq!(group[0].ask("DELETE /once/job?token=42").status, 204);
+    await_copies(&group[0]);
+    redis.run("FLUSHALL");
+    group[0].keeps(group.token);
+    group.is_undisturbed();
+    assert_eq!(["kept", "given-back"].map(|key| group[1].ask(&format!("POST /once/job?key={key}")).status), [409, 200]);
+}
+
+#[test]
 fn a_claim_that_is_written_back_after_the_hold_back_still_counts() {
     let redis = Redis::start();
     let group = Group::behind_relays(&redis, 2);

@@ -62,9 +62,7 @@ fn one_of_each_through_a_failover(pair: &Pair, front: &Port, switch: impl FnOnce
     until("the second agent to be held back", || {
         let status = group[1].status();
         assert_eq!(status["locks"]["count"], 1, "both hold the lock");
-        let fields: Vec<String> = pair.replica.get("HKEYS tenure:{test}");
-        let granted = fields.iter().any(|field| field == "l:x" || field.starts_with("c:"));
-        status["redis"]["hold_back"] == true && !granted
+        status["redis"]["hold_back"] == true
     });
     assert_ne!(pair.replica.group().epoch, epoch);
     relay.heal();

@@ -89,7 +89,8 @@ fn sorted(mut reply: Reply) -> Reply {
     for outcome in &mut reply.outcomes {
         if let Outcome::Copied(read) = outcome {
             read.leases.sort_by(|one, other| one.0.cmp(&other.0));
-            read.tombstones.sort_by_key(|tombstone| tombstone.owner);
+            read.tombstones.sort_by_key(|tombstone| (tombstone.owner, tombstone.name.clone()));
+            read.over.sort();
         }
     }
     reply

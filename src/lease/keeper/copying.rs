@@ -20,6 +20,9 @@ impl Keeper {
                 self.links[server].copies.save(name, record, exchange.received, exchange.server_now);
             }
         }
+        for name in &read.over {
+            self.links[server].copies.forget(name);
+        }
         for tombstone in read.tombstones.drain(..) {
             self.on_tombstone(server, exchange, tombstone);
         }

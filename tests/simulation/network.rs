@@ -83,7 +83,7 @@ impl World {
         let mut timeout = self.now + self.agents[agent].timing.timeout();
         // What a cut holds up arrives when it heals.
         let mut arrival = self.now.max(self.agents[agent].cut_until[server][0]) + self.hop(agent);
-        let mishap = self.agents[agent].mishap.take();
+        let mishap = self.agents[agent].mishap.take().filter(|_| self.now < CALM - LEASE);
         if let Some(Mishap::LateRequest { gives_up_after, arrives_after }) = mishap {
             timeout = timeout.min(self.now + gives_up_after);
             arrival = arrival.max(timeout) + arrives_after;

@@ -91,6 +91,11 @@ def test_each_kind_of_workload_gets_its_own_election_and_jobs(chart: Path, rende
     assert the("ConfigMap", objects, "daemonset-tenure")["data"]["tenure.yaml"] == "jobs: []\n"
 
 
+def test_a_jobs_body_may_be_a_mapping(rendered: Render) -> None:
+    job = JOB | {"body": {"shops": [1, 2]}}
+    assert yaml.safe_load(the("ConfigMap", rendered(jobs=[job]), "myapp-tenure")["data"]["tenure.yaml"]) == {"jobs": [job]}
+
+
 def test_one_set_of_jobs_cannot_land_on_two_workloads(chart: Path, rendered: Render) -> None:
     add_workload(chart, "StatefulSet")
     assert the("StatefulSet", rendered())

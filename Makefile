@@ -46,7 +46,7 @@ lint:
 	$(PYTHON) -m ruff check --quiet .
 	$(PYTHON) -m mypy
 	shellcheck .ci/run scripts/*.sh examples/*.sh tests/cluster/app/*.sh
-	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- src/store/*.lua
+	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- src/*/*.lua
 	$(TOOLS)/actionlint/bin/actionlint
 	$(TOOLS)/npm/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module node16 \
 		--typeRoots $(TOOLS)/npm/node_modules/@types --types node examples/*.mjs

@@ -11,18 +11,20 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tracing::info;
 
+use crate::claims::Claims;
 use crate::config::file::File;
 use crate::config::reload::Reloader;
 use crate::config::{Settings, host_name};
-use crate::election::{Election, Fitness};
+use crate::election::Election;
+use crate::health::Fitness;
 use crate::http::{self, Api, Listen, Port, Scope};
 use crate::jobs::Jobs;
 use crate::kubernetes::{self, OwnPod};
+use crate::leases::Leases;
 use crate::locks::Locks;
 use crate::metrics::Metrics;
-use crate::once::Claims;
+use crate::redis;
 use crate::status::Parts;
-use crate::store::{self, Leases};
 use crate::work::Work;
 
 /// How long an exiting agent waits for the API server to take its last Event.
@@ -31,7 +33,7 @@ const LAST_EVENT: Duration = Duration::from_millis(500);
 type Vital = (&'static str, LocalBoxFuture<'static, ()>);
 
 /// Runs until a signal has been obeyed. An error is for the operator to read.
-pub async fn run(settings: Settings, options: store::Options, file: Option<File>) -> Result<(), String> {
+pub async fn run(settings: Settings, options: redis::Options, file: Option<File>) -> Result<(), String> {
     let listen = |kind| signal(kind).map_err(|cause| format!("cannot handle signals: {cause}"));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };

@@ -2,7 +2,7 @@
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::lease::Moment;
+use crate::protocol::Moment;
 
 /// Unlike the clock behind `Instant`, this one goes on while the machine is suspended.
 #[cfg(target_os = "linux")]

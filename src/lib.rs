@@ -13,21 +13,23 @@ mod http;
 mod metrics;
 mod status;
 
-mod app;
 mod kubernetes;
+mod process;
 
+pub mod claims;
 mod election;
+mod health;
 mod jobs;
 mod locks;
-mod once;
-pub mod replays;
 pub mod schedule;
 
-pub mod store;
+mod leases;
+
+mod redis;
 
 mod client;
 mod clock;
-pub mod lease;
+pub mod protocol;
 mod side_thread;
 mod text;
 mod work;

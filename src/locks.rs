@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::lease::wire::{Kind, LOCK_PREFIX, Name, Record};
-use crate::lease::{Answer, Ask, Grant, Micros, Question};
-use crate::store::{Lease, Leases, Standing};
+use crate::leases::{Lease, Leases, Standing};
+use crate::protocol::wire::{Kind, LOCK_PREFIX, Name, Record};
+use crate::protocol::{Answer, Ask, Grant, Micros, Question};
 use crate::work::{Work, Working};
 
 /// Each is renewed every beat, and has a connection.

@@ -5,13 +5,13 @@ use std::rc::Rc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::claims::Claims;
 use crate::clock;
 use crate::election::{Election, Leadership, Terms};
 use crate::jobs::{JobStatus, Jobs};
-use crate::lease::wire::LOCK_PREFIX;
+use crate::leases::ServerState;
 use crate::locks::Locks;
-use crate::once::Claims;
-use crate::store::ServerState;
+use crate::protocol::wire::LOCK_PREFIX;
 
 const LOCKS_LISTED: usize = 100;
 

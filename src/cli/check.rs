@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use super::print;
-use crate::app::Probe;
+use crate::health::Probe;
 use crate::jobs::Job;
-use crate::store::{self, Evidence, Report, Verdict};
-use crate::{clock, text};
+use crate::redis::{self, Evidence, Report, Verdict};
+use crate::{clock, leases, text};
 
 const RUNS_SHOWN: usize = 3;
 
-pub async fn run(options: &store::Options, probe: Option<&Probe>, jobs: &[Job]) -> Result<(), String> {
+pub async fn run(options: &redis::Options, probe: Option<&Probe>, jobs: &[Job]) -> Result<(), String> {
     let lease = Duration::from_micros(options.timing.lease);
     print(&format!("Election {}, lease {}", options.group, text::show(lease)))?;
-    let (inspection, app) = tokio::join!(store::inspect(options), describe_app(probe));
+    let (inspection, app) = tokio::join!(redis::inspect(options, leases::hold_trial), describe_app(probe));
     for (target, report) in options.targets.iter().zip(&inspection.servers) {
         print(&format!("\n{target}"))?;
         let mut lines = match report {

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{self, Settings};
+use crate::process::{self, Failure};
 use crate::{agent, log};
 use local::LocalAgent;
 
@@ -54,7 +55,7 @@ enum Command {
     #[command(hide = true)]
     Guard,
     #[command(hide = true)]
-    Launch(run::Launch),
+    Launch(process::Launch),
 }
 
 pub fn main() -> ExitCode {
@@ -83,17 +84,6 @@ pub fn main() -> ExitCode {
     code
 }
 
-struct Failure {
-    code: u8,
-    message: String,
-}
-
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
-        Self { code: 1, message }
-    }
-}
-
 async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Failure> {
     let configured = || {
         let resolved = config::resolve(flags).and_then(|(settings, file)| Ok((settings.store()?, settings, file)));
@@ -117,7 +107,7 @@ async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Fail
             let copied = std::env::current_exe().and_then(|program| std::fs::copy(program, &path));
             copied.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
         }
-        Command::Guard => run::guard().await.map_err(|cause| cause.to_string())?,
+        Command::Guard => process::guard().await.map_err(|cause| cause.to_string())?,
         Command::Launch(launch) => return Err(launch.exec()),
     }
     Ok(ExitCode::SUCCESS)

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 pub use sources::resolve;
 
-use crate::app::Probe;
+use crate::health::Probe;
 use crate::http::Listen;
 use crate::kubernetes::Label;
-use crate::lease::Timing;
-use crate::store::{self, Login, Password, Target, TlsFiles};
+use crate::protocol::Timing;
+use crate::redis::{self, Login, Password, Target, TlsFiles};
 use crate::text;
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(200);
@@ -143,7 +143,7 @@ impl Settings {
     }
 
     /// Checks what no single value can show.
-    pub fn store(&self) -> Result<store::Options, String> {
+    pub fn store(&self) -> Result<redis::Options, String> {
         let group = self.name.clone().ok_or("name is required: set --name, TENURE_NAME, or name in the config file")?;
         // Every workload of the namespace would then share one election.
         if group.ends_with('/') {
@@ -172,7 +172,7 @@ impl Settings {
             }
             tls.verify().map_err(|error| error.to_string())?;
         }
-        Ok(store::Options {
+        Ok(redis::Options {
             key: format!("{}tenure:{{{group}}}", self.key_prefix.as_deref().unwrap_or_default()),
             group,
             holder: self.id.clone().unwrap_or_else(|| self.pod()),
@@ -198,7 +198,7 @@ impl Settings {
             if let Some(twin) =
                 targets.iter().find(|other| other.hosts == target.hosts && other.topology == target.topology)
             {
-                return Err(store::Error::NotIndependent(twin.to_string(), target.to_string()).to_string());
+                return Err(redis::Error::NotIndependent(twin.to_string(), target.to_string()).to_string());
             }
             targets.push(target);
         }

@@ -2,11 +2,12 @@
 
 use tracing::{info, warn};
 
-use super::{Containers, Election, Ending, Term};
+use super::{Election, Ending, Term};
 use crate::clock;
-use crate::lease::wire::{LEADER, Priority};
-use crate::lease::{Ask, Grant, Moment, Question};
-use crate::store::{Lease, Standing};
+use crate::health::Containers;
+use crate::leases::{Lease, Standing};
+use crate::protocol::wire::{LEADER, Priority};
+use crate::protocol::{Ask, Grant, Moment, Question};
 
 /// A nomination whose author has died is withdrawn after this many renewals.
 const NOMINATION_BEATS: usize = 15;

@@ -1,7 +1,6 @@
 //! Leadership: who leads now, and an operator's ways to change that.
 
 mod campaign;
-mod fitness;
 mod terms;
 
 use std::cell::{Cell, RefCell};
@@ -12,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use campaign::Transition;
-pub use fitness::{Containers, Fitness};
 pub use terms::{Ending, Term, Terms};
 
 use crate::clock;
-use crate::lease::wire::{LEADER, Name};
-use crate::lease::{Answer, Grant, Moment, Question};
-use crate::store::{Leases, Standing};
+use crate::health::Fitness;
+use crate::leases::{Leases, Standing};
+use crate::protocol::wire::{LEADER, Name};
+use crate::protocol::{Answer, Grant, Moment, Question};
 use crate::work::{Work, Working};
 
 /// Why the answer is no.

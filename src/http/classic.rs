@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::reply::{self, Response};
 use crate::clock;
 use crate::election::Election;
-use crate::lease::wire::Name;
+use crate::protocol::wire::Name;
 
 #[derive(Serialize)]
 struct Classic {

@@ -10,9 +10,9 @@ use super::params::Params;
 use super::reply::{self, Reply, Response};
 use crate::clock;
 use crate::election::Election;
-use crate::lease::{Grant, Loss, Moment};
+use crate::leases::Standing;
 use crate::locks::OpenLock;
-use crate::store::Standing;
+use crate::protocol::{Grant, Loss, Moment};
 
 const CONTENT_TYPE: &str = "application/x-ndjson";
 

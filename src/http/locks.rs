@@ -10,8 +10,8 @@ use super::hold;
 use super::params::Params;
 use super::reply::{self, Problem, Reply, Response};
 use crate::election::Election;
-use crate::lease::{Answer, Grant};
 use crate::locks::{Refusal, Span};
+use crate::protocol::{Answer, Grant};
 use crate::status::Parts;
 use crate::{clock, text};
 

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::locks::refused;
 use super::params::Params;
 use super::reply::{self, Problem, Reply};
+use crate::claims::{self, Claimed, Occasion};
 use crate::election::Reason;
-use crate::lease::Answer;
-use crate::once::{self, Claimed, Occasion};
+use crate::protocol::Answer;
 use crate::schedule::{Cron, Schedule};
 use crate::status::Parts;
 use crate::{clock, text};
@@ -24,7 +24,7 @@ pub async fn claim(parts: &Parts, job: &str, mut params: Params, headers: &Heade
     let (occasion, patience) = (occasion(&mut params)?, params.timeout(DEFAULT_TIMEOUT)?);
     params.finish()?;
     let idempotency_key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
-    let ask = occasion.ask(once::PREFIX, job);
+    let ask = occasion.ask(claims::PREFIX, job);
     let mut body = match occasion {
         Occasion::Slot { slot, .. } => json!({"slot": slot}),
         _ => json!({}),

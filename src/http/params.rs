@@ -8,7 +8,7 @@ use hyper::http::request::Parts;
 use hyper::{StatusCode, header};
 
 use super::reply::Problem;
-use crate::once::LONGEST_TIMEOUT;
+use crate::claims::LONGEST_TIMEOUT;
 use crate::text;
 
 const LARGEST_BODY: usize = 8 * 1024;

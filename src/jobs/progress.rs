@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::once::SLOT_GRACE;
+use crate::claims::SLOT_GRACE;
 use crate::schedule::between;
 
 /// The name of both the lock around a job's runs and the note of its progress.

@@ -9,13 +9,13 @@ use tracing::{debug, warn};
 
 use super::progress::{Progress, lease_name};
 use super::{Entry, Job, Jobs, Outcome, Run, delivery};
+use crate::claims::Occasion;
 use crate::clock;
-use crate::lease::Ask;
-use crate::lease::wire::Priority;
+use crate::leases::Lease;
 use crate::locks::{Refusal, try_for};
-use crate::once::Occasion;
+use crate::protocol::Ask;
+use crate::protocol::wire::Priority;
 use crate::schedule::between;
-use crate::store::Lease;
 
 const CLAIM_PREFIX: &str = "t:";
 /// The time of day can be stepped, so no sleep towards it is long.

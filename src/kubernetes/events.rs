@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::OwnPod;
 use crate::clock;
 use crate::election::Transition;
-use crate::lease::Moment;
+use crate::protocol::Moment;
 
 const BURST: u32 = 10;
 /// After a burst, one Event is allowed in each such period. The rest are dropped.

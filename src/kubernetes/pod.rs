@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::election::Containers;
+use crate::health::Containers;
 
 const SIDECAR: &str = "tenure";
 

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::OwnPod;
 use super::api::{Failure, TIMEOUT};
 use super::pod::Pod;
-use crate::election::{Containers, Fitness};
+use crate::health::{Containers, Fitness};
 
 /// How long a starting agent waits to hear of its app before it stands regardless.
 const FIRST_ANSWER: Duration = Duration::from_millis(300);

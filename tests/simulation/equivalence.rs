@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use fastrand::Rng;
-use tenure::lease::wire::{
+use tenure::protocol::codec::{self, Context};
+use tenure::protocol::wire::{
     CAPACITY, Kind, Memory, Name, Notice, Op, Outcome, Ownership, Priority, Reply, Request, Restoration, Source, Stake,
     Tombstone,
 };
-use tenure::store::script::{self, Context};
 
 use crate::setup::pick;
 use crate::store::{Host, Store};
@@ -103,7 +103,7 @@ fn the_store_answers_as_a_real_server_does() {
     let mut published = listener.as_pubsub();
     published.subscribe("key").unwrap();
     // The script is unchanged, but for being told the time.
-    let source = script::SOURCE.replace("redis.call('TIME')", "{ 0, redis.call('GET', 'now') }");
+    let source = codec::SOURCE.replace("redis.call('TIME')", "{ 0, redis.call('GET', 'now') }");
     let hash: String = redis.try_run(&["SCRIPT", "LOAD", &source]).unwrap();
     let mut kinds = HashSet::new();
     for seed in 0..100 {
@@ -125,7 +125,7 @@ fn the_store_answers_as_a_real_server_does() {
             let request = request(&mut rng, last.as_ref(), now, &tokens);
             let mut call = redis::cmd("EVALSHA");
             call.arg(&hash);
-            for arg in script::command(context, &request, false).args_iter().skip(2) {
+            for arg in codec::command(context, &request, false).args_iter().skip(2) {
                 let redis::Arg::Simple(bytes) = arg else { unreachable!() };
                 call.arg(bytes);
             }
@@ -135,13 +135,13 @@ fn the_store_answers_as_a_real_server_does() {
             let messages = std::iter::repeat_with(|| published.get_message().unwrap().get_payload_bytes().to_vec());
             let notices: Vec<Notice> = messages
                 .take_while(|message| message != b"end")
-                .map(|message| script::notice(&redis::Value::BulkString(message)).unwrap())
+                .map(|message| codec::notice(&redis::Value::BulkString(message)).unwrap())
                 .collect();
 
             let (reply, expected_notices) = store.call(context, &request, Host { now, fingerprint: 0 });
             let expected = (sorted(reply.unwrap()), expected_notices);
             assert_eq!(
-                (sorted(script::reply(&value).unwrap().unwrap()), notices),
+                (sorted(codec::reply(&value).unwrap().unwrap()), notices),
                 expected,
                 "seed {seed}, step {step}: {request:#?}"
             );

@@ -1,7 +1,7 @@
 //! What goes wrong, and when.
 
 use fastrand::Rng;
-use tenure::lease::wire::Notice;
+use tenure::protocol::wire::Notice;
 
 use crate::network::Mishap;
 use crate::setup::{Weather, pick};

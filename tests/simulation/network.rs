@@ -1,8 +1,8 @@
 //! Checks, calls and notices on their way, with delay and loss. This stands in for `store::Session`.
 
-use tenure::lease::wire::{HoldBack, Notice, Reply, Request};
-use tenure::lease::{Checked, Moment};
-use tenure::store::script::Context;
+use tenure::protocol::codec::Context;
+use tenure::protocol::wire::{HoldBack, Notice, Reply, Request};
+use tenure::protocol::{Checked, Moment};
 
 use crate::setup::{Identity, Weather};
 use crate::store::Host;

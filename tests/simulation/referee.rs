@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tenure::lease::Loss;
-use tenure::lease::wire::{CAPACITY, LEADER, Name};
+use tenure::protocol::Loss;
+use tenure::protocol::wire::{CAPACITY, LEADER, Name};
 
 use crate::excuses::{Answered, Excuses};
 use crate::faults::Fault;

@@ -1,7 +1,7 @@
 //! What stays the same through one run: the agents, the servers, and what lies between them.
 
 use fastrand::Rng;
-use tenure::lease::wire::CAPACITY;
+use tenure::protocol::wire::CAPACITY;
 
 use crate::world::{LEASE, Time};
 

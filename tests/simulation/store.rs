@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use mlua::{Function, IntoLua, Lua, MultiValue, Table};
 use redis::Value;
-use tenure::lease::wire::{Notice, Reply, Request};
-use tenure::store::script::{self, Context};
+use tenure::protocol::codec::{self, Context};
+use tenure::protocol::wire::{Notice, Reply, Request};
 
 /// `EVALSHA`, the script's hash, the number of keys and the key.
 const WORDS_BEFORE_ARGV: usize = 4;
@@ -38,9 +38,9 @@ fn digest(field: &[u8]) -> u32 {
 impl Store {
     /// The reply, if the script acted, and what it published.
     pub fn call(&mut self, context: Context<'_>, request: &Request, host: Host) -> (Option<Reply>, Vec<Notice>) {
-        let (value, published) = self.evaluate(&script::command(context, request, false), host);
-        let notices = published.into_iter().map(|message| script::notice(&Value::BulkString(message)).unwrap());
-        (script::reply(&value).unwrap(), notices.collect())
+        let (value, published) = self.evaluate(&codec::command(context, request, false), host);
+        let notices = published.into_iter().map(|message| codec::notice(&Value::BulkString(message)).unwrap());
+        (codec::reply(&value).unwrap(), notices.collect())
     }
 
     pub fn evaluate(&mut self, command: &redis::Cmd, host: Host) -> (Value, Vec<Vec<u8>>) {
@@ -159,7 +159,7 @@ impl Interpreter {
         lua.load("jit.off()").exec()?;
         lua.globals().set("KEYS", ["key"])?;
         // Redis defines the script's functions afresh for each call. Doing it once saves much of the time.
-        let definitions = script::SOURCE.strip_suffix("()\n").expect("the script ends by calling main");
+        let definitions = codec::SOURCE.strip_suffix("()\n").expect("the script ends by calling main");
         let script = lua.load(definitions).set_name("lease.lua").call(())?;
         Ok(Self { lua, script, run })
     }

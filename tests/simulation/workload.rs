@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tenure::lease::wire::{Kind, LEADER, Name, Priority, Record};
-use tenure::lease::{Answer, Ask, Event, Grant, Id, Loss, Question};
-use tenure::replays::{Replays, RequestKey};
+use tenure::claims::replays::{Replays, RequestKey};
+use tenure::protocol::wire::{Kind, LEADER, Name, Priority, Record};
+use tenure::protocol::{Answer, Ask, Event, Grant, Id, Loss, Question};
 
 use crate::network::Mishap;
 use crate::referee::Yes;

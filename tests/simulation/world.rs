@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use tenure::lease::{Keeper, Moment, Timing};
+use tenure::protocol::{Keeper, Moment, Timing};
 
 use crate::faults::Fault;
 use crate::network::{Connection, Message, Mishap};

@@ -10,10 +10,10 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 
-use super::super::Failure;
+use super::Failure;
 use super::supervisor::{Signals, await_group_end};
 use crate::clock;
-use crate::lease::Moment;
+use crate::protocol::Moment;
 
 /// Reads lines of "process group, deadline" from the wrapper, and kills the group at the deadline or
 /// when the wrapper is gone. Its output is the wrapper's connection to the agent, which thus stays

@@ -11,12 +11,12 @@ use redis::{PushInfo, PushKind};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tracing::{info, warn};
 
-use super::leases::Shared;
-use super::server::Server;
-use super::{Error, script};
+use super::Shared;
 use crate::clock;
-use crate::lease::wire::{HoldBack, Reply, Request};
-use crate::lease::{Checked, Moment, Outlook};
+use crate::protocol::codec;
+use crate::protocol::wire::{HoldBack, Reply, Request};
+use crate::protocol::{Checked, Moment, Outlook};
+use crate::redis::{Error, Server};
 
 /// One lost connection that the next try mends is not worth a line in the log.
 const FAILURES_BEFORE_LOGGING: u32 = 2;
@@ -152,9 +152,9 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
 
     fn hear(&self, server: usize, push: PushInfo) {
         let notice = match push.kind {
-            PushKind::Message => push.data.get(1).and_then(script::notice),
+            PushKind::Message => push.data.get(1).and_then(codec::notice),
             // The call that this prompts fails at once, and that starts the reconnection.
-            PushKind::Disconnection => Some(crate::lease::wire::Notice::Changed),
+            PushKind::Disconnection => Some(crate::protocol::wire::Notice::Changed),
             _ => None,
         };
         if let Some(notice) = notice {
@@ -197,9 +197,7 @@ async fn exchange(index: usize, server: &Server, call: Option<(Request, Moment)>
         Some((request, sent)) => {
             Done::Call { result: server.call(&request).await, renews_since: request.renews().then_some(sent) }
         }
-        None => {
-            Done::Check(Box::pin(server.check()).await.map(|session| Checked::Primary { notices: session.notices }))
-        }
+        None => Done::Check(Box::pin(server.check()).await.map(|notices| Checked::Primary { notices })),
     };
     (index, done)
 }

@@ -1,8 +1,8 @@
 //! What a copier does with what it reads.
 
 use super::Keeper;
-use crate::lease::tenancy::{Exchange, Loss};
-use crate::lease::wire::{Outcome, Record, Tombstone};
+use crate::protocol::tenancy::{Exchange, Loss};
+use crate::protocol::wire::{Outcome, Record, Tombstone};
 
 impl Keeper {
     pub(super) fn on_read(&mut self, server: usize, exchange: Exchange, outcome: Outcome) {

@@ -5,6 +5,7 @@
 //! simulation.
 
 mod clock;
+pub mod codec;
 mod copies;
 mod crowd;
 mod fixed;

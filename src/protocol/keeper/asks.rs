@@ -1,11 +1,11 @@
 //! The life of an ask: trying, waiting, holding and giving back.
 
 use super::{Event, Keeper, set_timer};
-use crate::lease::Id;
-use crate::lease::link::Queue;
-use crate::lease::tenancy::{Ask, Grant, Loss, Phase, Seat, Tenancy, Verdict, Vote};
-use crate::lease::time::Moment;
-use crate::lease::wire::{Op, Priority, State};
+use crate::protocol::Id;
+use crate::protocol::link::Queue;
+use crate::protocol::tenancy::{Ask, Grant, Loss, Phase, Seat, Tenancy, Verdict, Vote};
+use crate::protocol::time::Moment;
+use crate::protocol::wire::{Op, Priority, State};
 
 /// The pause after the first undecided try, about one round trip.
 const FIRST_PAUSE: u64 = 1_000;

@@ -1,5 +1,7 @@
 //! Claims: one yes for each scheduled time, period or key.
 
+pub mod replays;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::{Rc, Weak};
@@ -10,12 +12,12 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::clock;
-use crate::lease::wire::{Kind, Priority};
-use crate::lease::{Answer, Ask, Micros, Question};
+use crate::leases::Leases;
 use crate::locks::{Refusal, try_for};
-use crate::replays::{Replays, RequestKey};
+use crate::protocol::wire::{Kind, Priority};
+use crate::protocol::{Answer, Ask, Micros, Question};
 use crate::schedule::{Schedule, between};
-use crate::store::Leases;
+use replays::{Replays, RequestKey};
 
 pub const PREFIX: &str = "c:";
 /// The longest that a caller may wait for Redis.

@@ -12,10 +12,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
 
-use super::super::Failure;
+use super::Failure;
 use super::holding::Holding;
 use crate::clock;
-use crate::lease::Moment;
+use crate::protocol::Moment;
 
 const PASSED_ON: [Signal; 6] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
 /// A killed process runs no more, but stays in its group until someone reaps it.

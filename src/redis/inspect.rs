@@ -8,7 +8,6 @@ use tokio::time::timeout;
 use super::connection::Info;
 use super::server::Server;
 use super::session::Session;
-use super::trial::Trial;
 use super::{Address, Error, Evidence, Options, Topology};
 
 /// The fastest counts, as any one can be held up.
@@ -48,7 +47,16 @@ pub struct Report {
     pub notices: bool,
 }
 
-pub async fn inspect(options: &Options) -> Inspection {
+/// How a real election on a scratch key went.
+pub struct Trial {
+    pub lease: Duration,
+    pub elected: bool,
+    /// For each URL, why it was unusable at the end.
+    pub problems: Vec<Option<String>>,
+}
+
+/// `hold_trial` gets the scratch key's options, and the slowest round trip.
+pub async fn inspect(options: &Options, hold_trial: impl AsyncFnOnce(&Options, Duration) -> Trial) -> Inspection {
     let scratch = Options { key: format!("{}:check:{}", options.key, fastrand::u64(..)), ..options.clone() };
     let servers = Server::all(&scratch, || tokio::sync::mpsc::unbounded_channel().0);
     let reports = join_all(servers.iter().map(|server| report(options, server))).await;
@@ -61,7 +69,7 @@ pub async fn inspect(options: &Options) -> Inspection {
     }
 
     let slowest = reports.iter().flatten().map(|report| report.round_trip).max().unwrap_or_default();
-    let trial = Trial::run(&scratch, slowest).await;
+    let trial = hold_trial(&scratch, slowest).await;
     let cleanups = join_all(servers.iter().map(clean_up)).await;
     for ((report, problem), cleanup) in reports.iter_mut().zip(trial.problems).zip(cleanups) {
         let left_behind = cleanup.err().map(|error| format!("{error}; delete the scratch key {}", scratch.key));
@@ -74,7 +82,7 @@ pub async fn inspect(options: &Options) -> Inspection {
 }
 
 async fn report(options: &Options, server: &Server) -> Result<Report, Error> {
-    let session = server.check().await?;
+    let session = server.checked_session().await?;
     let silent_nodes = server.silent_nodes().await;
     timeout(TIMEOUTS_ALLOWED * options.timeout(), async {
         refuse_another_format(&options.key, &session).await?;
@@ -141,6 +149,6 @@ async fn rehearse(session: &Session) -> Result<bool, Error> {
 }
 
 async fn clean_up(server: &Server) -> Result<(), Error> {
-    let session = server.check().await?;
+    let session = server.checked_session().await?;
     timeout(server.dialer.timeout, rehearse(&session)).await?.map(drop)
 }

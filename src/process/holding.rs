@@ -8,7 +8,7 @@ use hyper::body::Incoming;
 use serde::Deserialize;
 
 use crate::clock;
-use crate::lease::{Micros, Moment};
+use crate::protocol::{Micros, Moment};
 
 #[derive(Deserialize)]
 struct Renewal {

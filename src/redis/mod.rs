@@ -1,20 +1,17 @@
-//! Redis: finding the primary, running the script on it, and driving the lease rules.
+//! Redis: finding the primary, telling it from other servers, and running the script on it.
 
 mod address;
 mod cluster;
 mod connection;
 mod dialer;
-mod driver;
 mod error;
 mod identity;
 mod inspect;
 mod keyring;
-mod leases;
 mod peers;
 mod quorum;
 mod resolver;
 mod route;
-pub mod script;
 mod secrets;
 mod sentinel;
 mod server;
@@ -22,17 +19,16 @@ mod session;
 mod survey;
 mod tls;
 mod transport;
-mod trial;
 
 pub use address::{Address, Target, Topology};
 pub use error::Error;
 pub use identity::Evidence;
-pub use inspect::{Inspection, Report, Verdict, inspect};
-pub use leases::{Lease, Leases, ServerState, Standing};
+pub use inspect::{Report, Trial, Verdict, inspect};
 pub use secrets::{Login, Password, TlsFiles};
+pub(crate) use server::Server;
 pub use tls::crypto;
 
-use crate::lease::Timing;
+use crate::protocol::Timing;
 
 /// Where a group lives, and who this agent is to it.
 #[derive(Clone)]
@@ -52,7 +48,7 @@ pub struct Options {
 }
 
 impl Options {
-    fn timeout(&self) -> std::time::Duration {
+    pub fn timeout(&self) -> std::time::Duration {
         std::time::Duration::from_micros(self.timing.timeout())
     }
 }

@@ -12,7 +12,7 @@ use super::identity::{Evidence, Identity, Reading};
 use super::route::Route;
 use super::{Error, Options};
 use crate::clock;
-use crate::lease::{Micros, Moment};
+use crate::protocol::{Micros, Moment};
 
 /// Each round compares one new connection with this many others.
 const WITNESSES: usize = 4;

@@ -5,13 +5,12 @@ use std::sync::LazyLock;
 
 use redis::{Cmd, Value};
 
-use super::Error;
-use crate::lease::wire::{
+use super::wire::{
     Copied, HoldBack, Kind, Notice, Op, Outcome, Priority, Record, Reply, Request, Source, Stake, State, Tombstone,
 };
 
 /// As in the script.
-pub(super) const SQUADS: u8 = 16;
+pub const SQUADS: u8 = 16;
 const SHARED: u64 = 0;
 
 pub const SOURCE: &str = include_str!("lease.lua");
@@ -114,12 +113,16 @@ fn letter(kind: Kind) -> &'static str {
     }
 }
 
+/// The answer is not one that the script gives.
+#[derive(Debug)]
+pub struct Garbled;
+
 /// `None` if the script did nothing, because its mark differs from a history that was not fresh.
-pub fn reply(value: &Value) -> Result<Option<Reply>, Error> {
+pub fn reply(value: &Value) -> Result<Option<Reply>, Garbled> {
     match value {
         Value::Int(0) => Ok(None),
-        Value::Array(values) => read_reply(values).map(Some).ok_or(Error::Garbled),
-        _ => Err(Error::Garbled),
+        Value::Array(values) => read_reply(values).map(Some).ok_or(Garbled),
+        _ => Err(Garbled),
     }
 }
 

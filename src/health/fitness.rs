@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::clock;
-use crate::lease::Moment;
+use crate::protocol::Moment;
 
 /// An app that has run this long has its earlier crashes forgiven.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(600);

@@ -16,18 +16,18 @@ use super::session::{Greeting, Session};
 use super::survey::Surveyor;
 use super::{Address, Error, Options, Target, Topology, transport};
 use crate::clock;
-use crate::lease::Moment;
-use crate::lease::wire::{Reply, Request};
+use crate::protocol::Moment;
+use crate::protocol::wire::{Reply, Request};
 
 /// To the slot's owner, and on to the node that it is moving the slot to.
 const MOST_REDIRECTS: usize = 2;
 
-pub(super) struct Server {
+pub(crate) struct Server {
     index: usize,
     pub target: Target,
     key: String,
     holder: String,
-    pub dialer: Rc<Dialer>,
+    pub(super) dialer: Rc<Dialer>,
     sentinels: Option<Rc<Sentinels>>,
     /// Also set once a plain address turns out to be a Cluster.
     cluster: OnceCell<Rc<Cluster>>,
@@ -68,7 +68,7 @@ impl Server {
         servers.collect()
     }
 
-    pub fn session(&self) -> Option<Rc<Session>> {
+    pub(super) fn session(&self) -> Option<Rc<Session>> {
         self.session.borrow().clone()
     }
 
@@ -97,8 +97,13 @@ impl Server {
         }
     }
 
-    /// Asks afresh who the primary is, and makes sure that the session is with that very server.
-    pub async fn check(&self) -> Result<Rc<Session>, Error> {
+    /// Asks afresh who the primary is. Returns whether what it publishes will arrive.
+    pub async fn check(&self) -> Result<bool, Error> {
+        Ok(self.checked_session().await?.notices)
+    }
+
+    /// Makes sure that the session is with the server that is the primary now.
+    pub(super) async fn checked_session(&self) -> Result<Rc<Session>, Error> {
         match self.confirm_primary().await {
             Err(Error::Timeout) if !self.has_answered.get() => {
                 Err(transport::mismatch(&self.target, &self.dialer).await.unwrap_or(Error::Timeout))

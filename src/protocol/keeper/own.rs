@@ -1,13 +1,13 @@
 //! The life of a fixed lease once it is granted: written back after each loss, until it ends.
 
 use super::Keeper;
-use crate::lease::Id;
-use crate::lease::fixed::{FixedLease, OwnLease, Servers};
-use crate::lease::link::Queue;
-use crate::lease::query::{Query, Response};
-use crate::lease::tenancy::{Grant, Loss, Tenancy, Vote};
-use crate::lease::time::Moment;
-use crate::lease::wire::{Kind, Name, Op, Outcome};
+use crate::protocol::Id;
+use crate::protocol::fixed::{FixedLease, OwnLease, Servers};
+use crate::protocol::link::Queue;
+use crate::protocol::query::{Query, Response};
+use crate::protocol::tenancy::{Grant, Loss, Tenancy, Vote};
+use crate::protocol::time::Moment;
+use crate::protocol::wire::{Kind, Name, Op, Outcome};
 
 impl Keeper {
     pub(super) fn keep_granted(&mut self, id: Id, tenancy: Tenancy, grant: Grant, now: Moment) {

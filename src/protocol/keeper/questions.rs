@@ -1,12 +1,12 @@
 //! The life of a question: looking at, extending or releasing a lease by its token.
 
 use super::{Event, Keeper, set_timer};
-use crate::lease::Id;
-use crate::lease::link::Queue;
-use crate::lease::query::{Answer, Query, Question, Response};
-use crate::lease::tenancy::Loss;
-use crate::lease::time::Moment;
-use crate::lease::wire::Ownership;
+use crate::protocol::Id;
+use crate::protocol::link::Queue;
+use crate::protocol::query::{Answer, Query, Question, Response};
+use crate::protocol::tenancy::Loss;
+use crate::protocol::time::Moment;
+use crate::protocol::wire::Ownership;
 
 impl Keeper {
     pub fn put(&mut self, mut question: Question) -> Id {

@@ -1,14 +1,14 @@
 //! Exchanges with the servers: filling each call, and digesting what comes back.
 
 use super::{Event, Keeper};
-use crate::lease::Id;
-use crate::lease::history::Continuity;
-use crate::lease::link::{Call, Checked, Queue, Sent, Sighting};
-use crate::lease::notes::Note;
-use crate::lease::query::Response;
-use crate::lease::tenancy::{Exchange, Phase, Stored, Vote};
-use crate::lease::time::Moment;
-use crate::lease::wire::{CAPACITY, LEADER, Notice, Op, Outcome, Reply, Request, State};
+use crate::protocol::Id;
+use crate::protocol::history::Continuity;
+use crate::protocol::link::{Call, Checked, Queue, Sent, Sighting};
+use crate::protocol::notes::Note;
+use crate::protocol::query::Response;
+use crate::protocol::tenancy::{Exchange, Phase, Stored, Vote};
+use crate::protocol::time::Moment;
+use crate::protocol::wire::{CAPACITY, LEADER, Notice, Op, Outcome, Reply, Request, State};
 
 /// Keeps one script run to a millisecond or two.
 const OPS_PER_CALL: usize = 128;

@@ -11,9 +11,9 @@ use super::connection::{Connection, Info, parse};
 use super::dialer::Dialer;
 use super::identity::{Evidence, Identity, Reading};
 use super::route::Route;
-use super::script::{self, Context};
-use crate::lease::Moment;
-use crate::lease::wire::{Reply, Request};
+use crate::protocol::Moment;
+use crate::protocol::codec::{self, Context};
+use crate::protocol::wire::{Reply, Request};
 
 /// Enough for a missing script, a stale mark, and a mark that changes meanwhile.
 const MOST_TRIES: usize = 4;
@@ -56,7 +56,7 @@ impl Greeting {
         if !self.takes_pushes {
             return false;
         }
-        let squad = format!("{}:{}", route.key, fastrand::u8(..script::SQUADS));
+        let squad = format!("{}:{}", route.key, fastrand::u8(..codec::SQUADS));
         let (group, _) = tokio::join!(self.connection.subscribe(&route.key), self.connection.subscribe(&squad));
         group.is_ok()
     }
@@ -129,7 +129,7 @@ impl Session {
                 unproven: self.unproven.get(),
                 by_fingerprint: self.identity().counts(Evidence::Fingerprint),
             };
-            match self.attempt(script::command(context, request, with_source)).await? {
+            match self.attempt(codec::command(context, request, with_source)).await? {
                 Attempt::Answered(reply) if reply.outcomes.len() == request.ops.len() => {
                     self.unproven.set(false);
                     return Ok(reply);
@@ -163,7 +163,9 @@ impl Session {
         }
         match parse::<Value>(last_reply()?) {
             Err(Error::NoScript) => Ok(Attempt::ScriptMissing),
-            value => Ok(script::reply(&value?)?.map_or(Attempt::HistoryInDoubt, Attempt::Answered)),
+            value => Ok(codec::reply(&value?)
+                .map_err(|_| Error::Garbled)?
+                .map_or(Attempt::HistoryInDoubt, Attempt::Answered)),
         }
     }
 

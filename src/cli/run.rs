@@ -1,9 +1,5 @@
 //! `tenure run`: a command that runs only while this pod has the right to.
 
-mod guard;
-mod holding;
-mod supervisor;
-
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::ExitCode;
@@ -11,14 +7,10 @@ use std::time::Duration;
 
 use hyper::{Method, StatusCode};
 
-pub use guard::{Launch, guard};
-
-use super::Failure;
 use super::local::{LocalAgent, complaint, named_path, read};
-use crate::once::LONGEST_TIMEOUT;
+use crate::claims::LONGEST_TIMEOUT;
+use crate::process::{End, Failure, Holding, Signals, supervise};
 use crate::{clock, text};
-use holding::Holding;
-use supervisor::{End, Signals, supervise};
 
 /// `EX_TEMPFAIL`: nobody knows whether the work was done, so it is worth an alert or another try.
 const CANNOT_TELL: u8 = 75;

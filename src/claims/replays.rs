@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::lease::{Micros, Moment};
+use crate::protocol::{Micros, Moment};
 
 /// Longer than clients pause before a retry, and shorter than most pause before they poll again.
 pub const REPLAY_WINDOW: Micros = 30_000_000;

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use super::Error;
 use super::identity::{Evidence, Identity, Reading};
-use crate::lease::{Micros, Moment};
+use crate::protocol::{Micros, Moment};
 
 /// What a server shares with itself or with its replicas, and with no other.
 #[derive(Default)]

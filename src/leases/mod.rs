@@ -1,5 +1,8 @@
 //! How the rest of the agent takes leases, asks about them and shares notes.
 
+mod driver;
+mod trial;
+
 use std::cell::{Ref, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -9,11 +12,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use super::driver::Driver;
-use super::{Error, Options};
+pub use trial::hold_trial;
+
 use crate::clock;
-use crate::lease::wire::Record;
-use crate::lease::{Answer, Ask, Event, Grant, Id, Keeper, Loss, Note, Outlook, Question, Timing};
+use crate::protocol::wire::Record;
+use crate::protocol::{Answer, Ask, Event, Grant, Id, Keeper, Loss, Note, Outlook, Question, Timing};
+use crate::redis::{Error, Options};
+use driver::Driver;
 
 /// Where an ask or a question stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +48,7 @@ pub struct ServerState {
     pub error: Option<String>,
 }
 
-pub(super) struct Shared {
+struct Shared {
     pub keeper: RefCell<Keeper>,
     watchers: RefCell<HashMap<Id, watch::Sender<Standing>>>,
     /// Wakes the driver.

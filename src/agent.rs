@@ -24,8 +24,8 @@ use crate::leases::Leases;
 use crate::locks::Locks;
 use crate::metrics::Metrics;
 use crate::redis;
-use crate::status::Parts;
-use crate::work::Work;
+use crate::status::Services;
+use crate::wait_group::WaitGroup;
 
 /// How long an exiting agent waits for the API server to take its last Event.
 const LAST_EVENT: Duration = Duration::from_millis(500);
@@ -60,12 +60,12 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
     let fitness = Rc::new(Fitness::new(settings.lease, settings.app_probe.is_some(), pod.is_some()));
     let election =
         Rc::new(Election::new(leases.clone(), fitness.clone(), &id, host_name(), settings.release_on_delete));
-    let work = Rc::new(Work::default());
+    let work = Rc::new(WaitGroup::default());
     let jobs = Rc::new(Jobs::new(election.clone(), work.clone()));
     let locks = Rc::new(Locks::new(leases.clone(), work.clone()));
-    let parts =
-        Parts { group, election: election.clone(), locks, claims: Claims::new(leases.clone()), jobs: jobs.clone() };
-    let api = Rc::new(Api::new(parts, metrics));
+    let services =
+        Services { group, election: election.clone(), locks, claims: Claims::new(leases.clone()), jobs: jobs.clone() };
+    let api = Rc::new(Api::new(services, metrics));
 
     let mut vital: Vec<Vital> = vec![
         ("the Redis driver", driver.boxed_local()),

@@ -32,4 +32,4 @@ mod clock;
 pub mod protocol;
 mod side_thread;
 mod text;
-mod work;
+mod wait_group;

@@ -7,8 +7,8 @@ use tokio::time::timeout;
 
 use crate::leases::{Lease, Leases, Standing};
 use crate::protocol::wire::{Kind, LOCK_PREFIX, Name, Record};
-use crate::protocol::{Answer, Ask, Grant, Micros, Question};
-use crate::work::{Work, Working};
+use crate::protocol::{Acquire, Answer, Command, Grant, Micros};
+use crate::wait_group::{InProgress, WaitGroup};
 
 /// Each is renewed every beat, and has a connection.
 pub const MOST_HELD_OPEN: usize = 16_384;
@@ -22,10 +22,10 @@ pub enum Refusal {
 }
 
 /// Asks once, and waits up to `patience` for Redis to be able to tell.
-pub async fn try_for(leases: &Leases, ask: Ask, patience: Duration) -> Result<(Lease, Grant), Refusal> {
+pub async fn try_for(leases: &Leases, ask: Acquire, patience: Duration) -> Result<(Lease, Grant), Refusal> {
     let decided = async {
         loop {
-            let mut lease = leases.ask(ask.clone());
+            let mut lease = leases.acquire(ask.clone());
             match lease.decided().await {
                 Standing::Taken(record) => return Err(Refusal::Taken(record)),
                 Standing::Full => return Err(Refusal::Full),
@@ -53,18 +53,18 @@ pub enum Span {
 /// A lock that is renewed until this is dropped.
 pub struct OpenLock {
     pub lease: Lease,
-    _counted: [Working; 2],
+    _counted: [InProgress; 2],
 }
 
 pub struct Locks {
     leases: Leases,
-    open: Work,
-    work: Rc<Work>,
+    open: WaitGroup,
+    work: Rc<WaitGroup>,
 }
 
 impl Locks {
-    pub fn new(leases: Leases, work: Rc<Work>) -> Self {
-        Self { leases, open: Work::default(), work }
+    pub fn new(leases: Leases, work: Rc<WaitGroup>) -> Self {
+        Self { leases, open: WaitGroup::default(), work }
     }
 
     pub async fn take(
@@ -75,13 +75,13 @@ impl Locks {
         patience: Duration,
     ) -> Result<(Lease, Grant), Refusal> {
         let ask = match span {
-            Span::Fixed(ttl) => Ask::new(field(name), Kind::Fixed, ttl.as_micros() as Micros),
+            Span::Fixed(ttl) => Acquire::new(field(name), Kind::Fixed, ttl.as_micros() as Micros),
             Span::Open { .. } if self.open.count() >= MOST_HELD_OPEN => return Err(Refusal::Full),
-            Span::Open { guarded } => Ask { guarded, ..Ask::renewed(field(name)) },
+            Span::Open { guarded } => Acquire { guarded, ..Acquire::renewed(field(name)) },
         };
         if !wait.is_zero() {
             let ticket = jiff::Timestamp::now().as_microsecond().max(1) as u64;
-            let mut lease = self.leases.ask(ask.clone().waiting(ticket));
+            let mut lease = self.leases.acquire(ask.clone().waiting(ticket));
             if let Some(grant) = timeout(wait, lease.decided()).await.ok().and_then(|standing| standing.grant()) {
                 return Ok((lease, grant));
             }
@@ -94,17 +94,17 @@ impl Locks {
     }
 
     pub async fn holder(&self, name: &str) -> Answer {
-        self.leases.put(Question::Peek { name: field(name) }).await
+        self.leases.submit(Command::Peek { name: field(name) }).await
     }
 
     /// Without a `ttl`, the lock gets the one that it was last given.
     pub async fn extend(&self, name: &str, token: u64, ttl: Option<Duration>) -> Answer {
         let length = ttl.map_or(0, |ttl| ttl.as_micros() as Micros);
-        self.leases.put(Question::Extend { name: field(name), token, length }).await
+        self.leases.submit(Command::Extend { name: field(name), token, length }).await
     }
 
     pub async fn release(&self, name: &str, token: u64) -> Answer {
-        self.leases.put(Question::Revoke { name: field(name), token }).await
+        self.leases.submit(Command::Revoke { name: field(name), token }).await
     }
 }
 

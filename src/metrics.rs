@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::jobs::{JobStatus, Outcome};
 use crate::side_thread::SideThread;
-use crate::status::Parts;
+use crate::status::Services;
 
 const RENEWAL_BUCKETS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
 /// After this, a scrape goes without the `process_` metrics. Prometheus itself waits 10 s by default.
@@ -20,7 +20,7 @@ const SLOWEST_PROC_READ: Duration = Duration::from_secs(5);
 pub struct Metrics {
     renewals: Histogram,
     renewal_failures: IntCounter,
-    /// Parts of /proc can hang, as where LXCFS serves them.
+    /// Services of /proc can hang, as where LXCFS serves them.
     proc_reader: Rc<SideThread>,
 }
 
@@ -45,15 +45,15 @@ impl Metrics {
         }
     }
 
-    pub async fn render(&self, parts: &Parts) -> prometheus::Result<String> {
+    pub async fn render(&self, services: &Services) -> prometheus::Result<String> {
         // First, so that what is said of the lease is as fresh as it can be.
         let process = timeout(SLOWEST_PROC_READ, self.proc_reader.run(async { process_metrics() })).await;
-        let mut families = computed(parts);
+        let mut families = computed(services);
         families.extend(self.renewals.collect());
         families.extend(self.renewal_failures.collect());
         for metric in families.iter_mut().flat_map(|family| family.mut_metric()) {
             let mut labels = metric.take_label();
-            labels.insert(0, label("election", &parts.group));
+            labels.insert(0, label("election", &services.group));
             metric.set_label(labels);
         }
         families.extend(process.unwrap_or_default());
@@ -71,8 +71,8 @@ fn process_metrics() -> Vec<MetricFamily> {
 
 type Sample = (Vec<LabelPair>, f64);
 
-fn computed(parts: &Parts) -> Vec<MetricFamily> {
-    let status = parts.status();
+fn computed(services: &Services) -> Vec<MetricFamily> {
+    let status = services.status();
     let one = |value: f64| vec![(Vec::new(), value)];
     let flag = |set: bool| one(f64::from(u8::from(set)));
     let seconds = |millis: u64| millis as f64 / 1e3;
@@ -101,7 +101,7 @@ fn computed(parts: &Parts) -> Vec<MetricFamily> {
         (
             "late_renewals_total",
             "Renewals that came with less than half of the lease left.",
-            one(parts.election.late_renewals.get() as f64),
+            one(services.election.late_renewals.get() as f64),
         ),
         ("redis_up", "1 if Redis, or a majority of a quorum, is usable.", flag(status.redis.reachable)),
         ("redis_server_up", "1 if this Redis URL is usable.", servers.collect()),

@@ -15,8 +15,8 @@ use crate::protocol::wire::LOCK_PREFIX;
 
 const LOCKS_LISTED: usize = 100;
 
-/// The parts of a running agent.
-pub struct Parts {
+/// The services of a running agent.
+pub struct Services {
     pub group: String,
     pub election: Rc<Election>,
     pub locks: Rc<Locks>,
@@ -72,12 +72,12 @@ pub struct HeldLock {
     pub expires_in_ms: u64,
 }
 
-impl Parts {
+impl Services {
     pub fn status(&self) -> Status {
         let (election, now) = (&self.election, clock::now());
-        let (outlook, condition, changes) = (election.leases.outlook(), election.fitness.get(), election.terms());
-        let token = election.grant().map(|grant| grant.token).or(outlook.leader.map(|leader| leader.record.token));
-        let keeper = election.leases.keeper();
+        let (view, condition, changes) = (election.leases.view(), election.fitness.get(), election.terms());
+        let token = election.grant().map(|grant| grant.token).or(view.leader.map(|leader| leader.record.token));
+        let keeper = election.leases.client();
         let held = keeper.held_locks();
         let count = held.len();
         let oldest = held.take(LOCKS_LISTED).map(|(name, grant, since)| HeldLock {
@@ -93,9 +93,9 @@ impl Parts {
             leader_since: changes.terms.first().filter(|term| Some(term.token) == token).map(|term| term.began),
             changes,
             redis: Redis {
-                reachable: outlook.reachable,
-                hold_back: outlook.hold_back.is_some(),
-                hold_back_cause: outlook.hold_back.map(|cause| cause.to_string()),
+                reachable: view.reachable,
+                hold_back: view.hold_back.is_some(),
+                hold_back_cause: view.hold_back.map(|cause| cause.to_string()),
                 servers: election.leases.servers(),
             },
             app: App {

@@ -15,7 +15,7 @@ use crate::clock;
 use crate::leases::Leases;
 use crate::locks::{Refusal, try_for};
 use crate::protocol::wire::{Kind, Priority};
-use crate::protocol::{Answer, Ask, Micros, Question};
+use crate::protocol::{Acquire, Answer, Command, Micros};
 use crate::schedule::{Schedule, between};
 use replays::{Replays, RequestKey};
 
@@ -26,19 +26,19 @@ pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
 pub const SLOT_GRACE: Duration = Duration::from_secs(900);
 
 /// What a caller wants to be the only one for.
-pub enum Occasion {
+pub enum ClaimKind {
     Slot { slot: Timestamp, keep: Duration },
     Period(Duration),
     Key { key: String, keep: Duration },
 }
 
-impl Occasion {
+impl ClaimKind {
     pub fn slot(schedule: &Schedule, slot: Timestamp, now: Timestamp) -> Self {
         Self::Slot { slot, keep: between(now, schedule.next(slot).unwrap_or(now)) + SLOT_GRACE }
     }
 
     /// `prefix` sets the claims of callers apart from those of the agent's own jobs.
-    pub fn ask(&self, prefix: &str, job: &str) -> Ask {
+    pub fn ask(&self, prefix: &str, job: &str) -> Acquire {
         let (name, kind, length) = match self {
             Self::Slot { slot, keep } => (format!("{prefix}{job}\tat\t{slot}"), Kind::Fixed, keep),
             Self::Period(period) => (format!("{prefix}{job}\tevery"), Kind::Paced, period),
@@ -46,7 +46,7 @@ impl Occasion {
         };
         // Keys come in any number, and must not cost a scheduled run.
         let priority = if matches!(self, Self::Key { .. }) { Priority::Bulk } else { Priority::High };
-        Ask::new(name, kind, length.as_micros() as Micros).with_priority(priority)
+        Acquire::new(name, kind, length.as_micros() as Micros).with_priority(priority)
     }
 }
 
@@ -70,7 +70,7 @@ impl Claims {
         Self { leases, replays: RefCell::default(), in_progress: RefCell::default() }
     }
 
-    pub async fn claim(&self, ask: Ask, key: Option<&[u8]>, patience: Duration) -> Result<Claimed, Refusal> {
+    pub async fn claim(&self, ask: Acquire, key: Option<&[u8]>, patience: Duration) -> Result<Claimed, Refusal> {
         let Some(key) = key.map(|key| RequestKey::new(&ask.name, key)) else {
             return self.claim_afresh(ask, patience).await;
         };
@@ -91,7 +91,7 @@ impl Claims {
         }
     }
 
-    async fn claim_afresh(&self, ask: Ask, patience: Duration) -> Result<Claimed, Refusal> {
+    async fn claim_afresh(&self, ask: Acquire, patience: Duration) -> Result<Claimed, Refusal> {
         let (lease, grant) = try_for(&self.leases, ask, patience).await?;
         lease.leave();
         Ok(Claimed { token: grant.token, replayed: false })
@@ -108,6 +108,6 @@ impl Claims {
     }
 
     pub async fn give_back(&self, job: &str, token: u64) -> Answer {
-        self.leases.put(Question::Revoke { name: format!("{PREFIX}{job}").into(), token }).await
+        self.leases.submit(Command::Revoke { name: format!("{PREFIX}{job}").into(), token }).await
     }
 }

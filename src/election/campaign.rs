@@ -7,7 +7,7 @@ use crate::clock;
 use crate::health::Containers;
 use crate::leases::{Lease, Standing};
 use crate::protocol::wire::{LEADER, Priority};
-use crate::protocol::{Ask, Grant, Moment, Question};
+use crate::protocol::{Acquire, Command, Grant, Moment};
 
 /// A nomination whose author has died is withdrawn after this many renewals.
 const NOMINATION_BEATS: usize = 15;
@@ -42,7 +42,7 @@ impl Election {
     }
 
     fn is_nominated(&self) -> bool {
-        self.leases.outlook().leader.is_some_and(|leader| leader.record.nominee == self.id)
+        self.leases.view().leader.is_some_and(|leader| leader.record.nominee == self.id)
     }
 
     /// Returns the lease, or nothing if the conditions for standing have changed.
@@ -61,9 +61,10 @@ impl Election {
             return None;
         }
         // Only a nominee takes a ticket, which tells the leader that it is ready.
-        let mut lease = self.leases.ask(Ask::renewed(LEADER).with_priority(Priority::First).waiting(nominated.into()));
+        let mut lease =
+            self.leases.acquire(Acquire::renewed(LEADER).with_priority(Priority::First).waiting(nominated.into()));
         let outdated = |election: &Self| {
-            let withdrawn = nominated && !election.is_nominated() && election.leases.outlook().leader.is_some();
+            let withdrawn = nominated && !election.is_nominated() && election.leases.view().leader.is_some();
             !election.fitness.get().is_fit() || withdrawn || (!nominated && election.is_nominated())
         };
         tokio::select! {
@@ -84,7 +85,7 @@ impl Election {
         self.leases.announce();
         // Those who wait for a yes go before the paperwork.
         tokio::task::yield_now().await;
-        self.leases.write_note(LEADER, 2 * token, &terms);
+        self.leases.write_register(LEADER, 2 * token, &terms);
         let gained = Transition::Gained { token, after: terms.terms.get(1).and_then(|term| term.ended) };
         info!(token, reason = gained.reason(), "leading");
         report(gained);
@@ -105,12 +106,12 @@ impl Election {
                     let late = settled && grant.deadline.since(clock::now()) < self.leases.timing().lease / 2;
                     self.late_renewals.update(|count| count + u64::from(late));
                     grant = renewed;
-                    let pending = self.leases.outlook().leader.is_some_and(|leader| !leader.record.nominee.is_empty());
+                    let pending = self.leases.view().leader.is_some_and(|leader| !leader.record.nominee.is_empty());
                     nominated_beats = if pending { nominated_beats + 1 } else { 0 };
                     if nominated_beats == NOMINATION_BEATS * self.leases.servers().len() {
                         let leases = self.leases.clone();
-                        let withdrawal = Question::Nominate { name: LEADER.into(), nominee: "".into() };
-                        tokio::task::spawn_local(async move { leases.put(withdrawal).await });
+                        let withdrawal = Command::Nominate { name: LEADER.into(), nominee: "".into() };
+                        tokio::task::spawn_local(async move { leases.submit(withdrawal).await });
                     }
                 }
             }
@@ -125,7 +126,7 @@ impl Election {
             }
         }
         terms.end(ending);
-        self.leases.write_note(LEADER, 2 * token + 1, &terms);
+        self.leases.write_register(LEADER, 2 * token + 1, &terms);
         drop(lease);
         tokio::task::yield_now().await;
         if ending.is_planned() {
@@ -138,10 +139,10 @@ impl Election {
 
     fn cause_to_end(&self, token: u64) -> Option<Ending> {
         let condition = self.fitness.get();
-        let outlook = self.leases.outlook();
+        let view = self.leases.view();
         // In a hold-back the successor could not take over, and its place would lapse.
-        let successor_ready = outlook.hold_back.is_none()
-            && outlook.leader.is_some_and(|leader| {
+        let successor_ready = view.hold_back.is_none()
+            && view.leader.is_some_and(|leader| {
                 leader.record.token == token && !leader.record.nominee.is_empty() && leader.record.next != 0
             });
         let gone = !condition.is_sound();

@@ -17,8 +17,8 @@ use crate::clock;
 use crate::health::Fitness;
 use crate::leases::{Leases, Standing};
 use crate::protocol::wire::{LEADER, Name};
-use crate::protocol::{Answer, Grant, Moment, Question};
-use crate::work::{Work, Working};
+use crate::protocol::{Answer, Command, Grant, Moment};
+use crate::wait_group::{InProgress, WaitGroup};
 
 /// Why the answer is no.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ pub struct Election {
     /// The lease, for as long as the answer may be yes.
     term: RefCell<Option<watch::Receiver<Standing>>>,
     /// Callers that must stop before the lease is released.
-    dependants: Work,
+    dependants: WaitGroup,
     resigned_until: Cell<Moment>,
     /// Renewals that came with less than half of the lease left.
     pub late_renewals: Cell<u64>,
@@ -72,7 +72,7 @@ pub struct Election {
 
 impl Election {
     pub fn new(leases: Leases, fitness: Rc<Fitness>, id: &str, host_name: String, release_on_delete: bool) -> Self {
-        leases.watch_note(LEADER);
+        leases.watch_register(LEADER);
         Self {
             leases,
             fitness,
@@ -80,7 +80,7 @@ impl Election {
             host_name,
             release_on_delete,
             term: RefCell::default(),
-            dependants: Work::default(),
+            dependants: WaitGroup::default(),
             resigned_until: Cell::default(),
             late_renewals: Cell::new(0),
         }
@@ -102,26 +102,24 @@ impl Election {
                 reason: None,
             };
         }
-        let (outlook, condition) = (self.leases.outlook(), self.fitness.get());
+        let (view, condition) = (self.leases.view(), self.fitness.get());
         let reason = match () {
             () if condition.is_leaving() => Reason::ShuttingDown,
             () if !condition.is_sound() => Reason::AppDown,
             () if self.has_resigned() => Reason::Resigned,
-            () if !outlook.reachable => Reason::RedisUnreachable,
-            () if outlook.leader.is_some() => Reason::Follower,
-            () if outlook.hold_back.is_some() => Reason::HoldBack,
+            () if !view.reachable => Reason::RedisUnreachable,
+            () if view.leader.is_some() => Reason::Follower,
+            () if view.hold_back.is_some() => Reason::HoldBack,
             () => Reason::Electing,
         };
         // A twin's lease, or this agent's lapsed one, must not read as "you lead".
-        let name = outlook
-            .leader
-            .map(|leader| leader.record.holder)
-            .filter(|name| *name != self.id && **name != self.host_name);
+        let name =
+            view.leader.map(|leader| leader.record.holder).filter(|name| *name != self.id && **name != self.host_name);
         Leadership { is_leader: false, name, token: None, expires_in_ms: None, reason: Some(reason) }
     }
 
     pub fn terms(&self) -> Terms {
-        self.leases.note(LEADER).unwrap_or_default()
+        self.leases.register(LEADER).unwrap_or_default()
     }
 
     /// Waits until `reached` holds of the election.
@@ -139,8 +137,8 @@ impl Election {
         }
     }
 
-    /// Waits to lead. The lease is then not released early while the [`Working`] lives.
-    pub async fn depend(&self) -> (watch::Receiver<Standing>, Working) {
+    /// Waits to lead. The lease is then not released early while the [`InProgress`] lives.
+    pub async fn depend(&self) -> (watch::Receiver<Standing>, InProgress) {
         loop {
             self.wait_for(|election| election.grant().is_some()).await;
             if let Some(term) = self.term.borrow().clone() {
@@ -171,19 +169,18 @@ impl Election {
     /// Makes the agent with the id `successor` the leader. The leader steps down only once that
     /// agent has said that it is ready, so a failure changes nothing.
     pub async fn transfer(&self, successor: &str) -> Result<(), TransferError> {
-        let leads = |election: &Self| {
-            election.leases.outlook().leader.is_some_and(|leader| *leader.record.holder == *successor)
-        };
+        let leads =
+            |election: &Self| election.leases.view().leader.is_some_and(|leader| *leader.record.holder == *successor);
         let lease = Duration::from_micros(self.leases.timing().lease);
         let nominate = async |nominee: &str| {
-            let question = Question::Nominate { name: LEADER.into(), nominee: nominee.into() };
-            tokio::time::timeout(lease, self.leases.put(question)).await.map_err(|_| TransferError::CannotTell)
+            let question = Command::Nominate { name: LEADER.into(), nominee: nominee.into() };
+            tokio::time::timeout(lease, self.leases.submit(question)).await.map_err(|_| TransferError::CannotTell)
         };
-        if leads(self) && self.leases.outlook().reachable {
+        if leads(self) && self.leases.view().reachable {
             return Ok(());
         }
         // Nobody can take over during a hold-back, so the successor's time counts from its end.
-        let is_open = |election: &Self| election.leases.outlook().hold_back.is_none();
+        let is_open = |election: &Self| election.leases.view().hold_back.is_none();
         tokio::time::timeout(2 * lease, self.wait_for(is_open)).await.map_err(|_| TransferError::CannotTell)?;
         if nominate(successor).await? != Answer::Done {
             return Err(TransferError::NoLeader);

@@ -12,16 +12,16 @@ use super::reply::{self, Problem, Reply, Response};
 use crate::election::Election;
 use crate::locks::{Refusal, Span};
 use crate::protocol::{Answer, Grant};
-use crate::status::Parts;
+use crate::status::Services;
 use crate::{clock, text};
 
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
 
-pub async fn answer(parts: &Parts, method: &str, name: &str, mut params: Params) -> Reply {
-    let (locks, election) = (&parts.locks, &parts.election);
+pub async fn answer(services: &Services, method: &str, name: &str, mut params: Params) -> Reply {
+    let (locks, election) = (&services.locks, &services.election);
     let patience = params.timeout(Duration::from_micros(2 * election.leases.timing().lease))?;
     let answer = match method {
-        "POST" => return take(parts, name, params, patience).await,
+        "POST" => return take(services, name, params, patience).await,
         "PUT" => {
             let (token, ttl) = (params.token()?, ttl(&mut params)?);
             params.finish()?;
@@ -58,7 +58,7 @@ fn ttl(params: &mut Params) -> Result<Option<Duration>, Problem> {
     params.parsed("ttl", |text| text::duration_from(text, SHORTEST_TTL))
 }
 
-async fn take(parts: &Parts, name: &str, mut params: Params, patience: Duration) -> Reply {
+async fn take(services: &Services, name: &str, mut params: Params, patience: Duration) -> Reply {
     let arrival = clock::now();
     let (ttl, wait) = (ttl(&mut params)?, params.wait()?.unwrap_or_default());
     let span = match (ttl, params.flag("hold")?) {
@@ -67,13 +67,13 @@ async fn take(parts: &Parts, name: &str, mut params: Params, patience: Duration)
         _ => return Err(Problem::bad("give either ttl, such as ttl=30s, or hold=true")),
     };
     params.finish()?;
-    match parts.locks.take(name, span, wait, patience).await {
+    match services.locks.take(name, span, wait, patience).await {
         Ok((lease, grant)) if ttl.is_some() => {
             lease.leave();
             Ok(granted(grant))
         }
-        Ok((lease, grant)) => Ok(hold::lock(parts.locks.keep_open(lease), grant.token, arrival)),
-        Err(refusal) => refused(&parts.election, refusal, json!({})),
+        Ok((lease, grant)) => Ok(hold::lock(services.locks.keep_open(lease), grant.token, arrival)),
+        Err(refusal) => refused(&services.election, refusal, json!({})),
     }
 }
 

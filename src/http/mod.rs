@@ -19,13 +19,13 @@ pub use listen::{Listen, Scope};
 pub use server::serve;
 
 use crate::metrics::Metrics;
-use crate::status::Parts;
+use crate::status::Services;
 use costly::CostlyAnswer;
 use params::Params;
 use reply::{Problem, Reply, Response};
 
 pub struct Api {
-    parts: Parts,
+    services: Services,
     metrics: Metrics,
     status_answer: CostlyAnswer,
     metrics_answer: CostlyAnswer,
@@ -38,14 +38,14 @@ pub enum Port {
 }
 
 impl Api {
-    pub fn new(parts: Parts, metrics: Metrics) -> Self {
-        Self { parts, metrics, status_answer: CostlyAnswer::default(), metrics_answer: CostlyAnswer::default() }
+    pub fn new(services: Services, metrics: Metrics) -> Self {
+        Self { services, metrics, status_answer: CostlyAnswer::default(), metrics_answer: CostlyAnswer::default() }
     }
 
     async fn answer(&self, port: Port, request: Request<Incoming>) -> Response {
         // Most requests are this one. It skips the large future that the others need.
         if request.method() == Method::GET && request.uri() == "/leader" && !leader::wants_stream(request.headers()) {
-            return leader::answer(&self.parts.election);
+            return leader::answer(&self.services.election);
         }
         Box::pin(self.route(port, request)).await.unwrap_or_else(Problem::into_response)
     }
@@ -79,15 +79,15 @@ impl Api {
             return Err(Problem::new(StatusCode::FORBIDDEN, "requests from a web page may not change anything"));
         }
         let params = Params::read(&head, body).await?;
-        let (parts, election) = (&self.parts, &self.parts.election);
+        let (services, election) = (&self.services, &self.services.election);
         match (route, method) {
             ("/leader", _) => leader::get(election, params, &head.headers).await,
             ("/leader/resign", _) => leader::resign(election, params),
             ("/leader/transfer", _) => leader::transfer(election, params).await,
             ("/leader/hold", _) => hold::leadership(election, params).await,
-            ("/once/", "POST") => once::claim(parts, &params::name(name)?, params, &head.headers).await,
-            ("/once/", _) => once::give_back(parts, &params::name(name)?, params).await,
-            ("/locks/", _) => locks::answer(parts, method, &params::name(name)?, params).await,
+            ("/once/", "POST") => once::claim(services, &params::name(name)?, params, &head.headers).await,
+            ("/once/", _) => once::give_back(services, &params::name(name)?, params).await,
+            ("/locks/", _) => locks::answer(services, method, &params::name(name)?, params).await,
             _ => {
                 params.finish()?;
                 self.plain(route).await
@@ -97,15 +97,15 @@ impl Api {
 
     async fn plain(&self, route: &str) -> Reply {
         Ok(match route {
-            "/" => classic::answer(&self.parts.election),
-            "/sse" => classic::stream(&self.parts.election),
+            "/" => classic::answer(&self.services.election),
+            "/sse" => classic::stream(&self.services.election),
             "/status" => {
-                let render = async || serde_json::to_vec(&self.parts.status()).map(Bytes::from);
+                let render = async || serde_json::to_vec(&self.services.status()).map(Bytes::from);
                 let json = self.status_answer.get(render).await.map_err(cannot_render)?;
                 reply::full(StatusCode::OK, "application/json", json)
             }
             "/metrics" => {
-                let render = async || self.metrics.render(&self.parts).await.map(Bytes::from);
+                let render = async || self.metrics.render(&self.services).await.map(Bytes::from);
                 let text = self.metrics_answer.get(render).await.map_err(cannot_render)?;
                 reply::full(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
             }

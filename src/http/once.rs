@@ -8,35 +8,35 @@ use serde_json::json;
 use super::locks::refused;
 use super::params::Params;
 use super::reply::{self, Problem, Reply};
-use crate::claims::{self, Claimed, Occasion};
+use crate::claims::{self, ClaimKind, Claimed};
 use crate::election::Reason;
 use crate::protocol::Answer;
 use crate::schedule::{Cron, Schedule};
-use crate::status::Parts;
+use crate::status::Services;
 use crate::{clock, text};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);
 const SHORTEST: Duration = Duration::from_millis(100);
 
-pub async fn claim(parts: &Parts, job: &str, mut params: Params, headers: &HeaderMap) -> Reply {
-    let election = &parts.election;
+pub async fn claim(services: &Services, job: &str, mut params: Params, headers: &HeaderMap) -> Reply {
+    let election = &services.election;
     let (occasion, patience) = (occasion(&mut params)?, params.timeout(DEFAULT_TIMEOUT)?);
     params.finish()?;
     let idempotency_key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
     let ask = occasion.ask(claims::PREFIX, job);
     let mut body = match occasion {
-        Occasion::Slot { slot, .. } => json!({"slot": slot}),
+        ClaimKind::Slot { slot, .. } => json!({"slot": slot}),
         _ => json!({}),
     };
     // Every pod asks for a scheduled run, so one that is about to be killed leaves it to the others.
-    let scheduled = !matches!(occasion, Occasion::Key { .. });
+    let scheduled = !matches!(occasion, ClaimKind::Key { .. });
     let claimed = tokio::select! {
         biased;
         () = election.fitness.wait_for(|condition| condition.is_leaving()), if scheduled => {
             return Err(Problem::unavailable(Reason::ShuttingDown, "this pod is shutting down, and leaves scheduled work to others"));
         }
-        claimed = parts.claims.claim(ask, idempotency_key, patience) => claimed,
+        claimed = services.claims.claim(ask, idempotency_key, patience) => claimed,
     };
     match claimed {
         Ok(Claimed { token, replayed }) => {
@@ -50,7 +50,7 @@ pub async fn claim(parts: &Parts, job: &str, mut params: Params, headers: &Heade
     }
 }
 
-fn occasion(params: &mut Params) -> Result<Occasion, Problem> {
+fn occasion(params: &mut Params) -> Result<ClaimKind, Problem> {
     let every = params.parsed("every", |text| text::duration_from(text, SHORTEST))?;
     match (params.text("cron"), every, params.parsed("key", text::name)?) {
         (Some(cron), None, None) => {
@@ -59,27 +59,27 @@ fn occasion(params: &mut Params) -> Result<Occasion, Problem> {
             let schedule = Schedule::Cron(Box::new(Cron::parse(&cron, zone.as_deref()).map_err(Problem::bad)?));
             let now = clock::wall();
             let slot = schedule.slot(now, params.parsed("skew", text::duration)?);
-            Ok(Occasion::slot(&schedule, slot.ok_or_else(|| Problem::bad("cron names no time near today"))?, now))
+            Ok(ClaimKind::slot(&schedule, slot.ok_or_else(|| Problem::bad("cron names no time near today"))?, now))
         }
-        (None, Some(period), None) => Ok(Occasion::Period(period)),
+        (None, Some(period), None) => Ok(ClaimKind::Period(period)),
         (None, None, Some(key)) => {
             let keep = params.parsed("keep", |text| text::duration_from(text, SHORTEST))?;
-            Ok(Occasion::Key { key, keep: keep.unwrap_or(DEFAULT_KEEP) })
+            Ok(ClaimKind::Key { key, keep: keep.unwrap_or(DEFAULT_KEEP) })
         }
         _ => Err(Problem::bad("give exactly one of cron, every and key")),
     }
 }
 
-pub async fn give_back(parts: &Parts, job: &str, mut params: Params) -> Reply {
+pub async fn give_back(services: &Services, job: &str, mut params: Params) -> Reply {
     let (token, patience) = (params.token()?, params.timeout(DEFAULT_TIMEOUT)?);
     // The token is enough, but a caller may well repeat the URL that it claimed with.
     for name in ["cron", "tz", "skew", "every", "key", "keep"] {
         params.text(name);
     }
     params.finish()?;
-    match tokio::time::timeout(patience, parts.claims.give_back(job, token)).await {
+    match tokio::time::timeout(patience, services.claims.give_back(job, token)).await {
         Ok(Answer::Done) => Ok(reply::no_content()),
         Ok(_) => Err(Problem::new(StatusCode::CONFLICT, "that token holds no claim of this job")),
-        Err(_) => Err(Problem::cannot_tell(&parts.election)),
+        Err(_) => Err(Problem::cannot_tell(&services.election)),
     }
 }

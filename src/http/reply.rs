@@ -40,8 +40,8 @@ impl Problem {
     }
 
     pub fn cannot_tell(election: &Election) -> Self {
-        let outlook = election.leases.outlook();
-        match (outlook.reachable, outlook.hold_back.is_some()) {
+        let view = election.leases.view();
+        match (view.reachable, view.hold_back.is_some()) {
             (false, _) => Self::unavailable(Reason::RedisUnreachable, "cannot tell: Redis is unreachable"),
             (true, true) => {
                 Self::unavailable(Reason::HoldBack, "cannot tell: Redis may have lost data, and a hold-back is running")

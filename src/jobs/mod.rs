@@ -20,7 +20,7 @@ use crate::client::Endpoint;
 use crate::clock;
 use crate::election::Election;
 use crate::schedule::{Schedule, between};
-use crate::work::Work;
+use crate::wait_group::WaitGroup;
 use progress::Progress;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,7 +59,7 @@ struct Entry {
 
 pub struct Jobs {
     election: Rc<Election>,
-    work: Rc<Work>,
+    work: Rc<WaitGroup>,
     entries: RefCell<BTreeMap<String, Entry>>,
     /// Names with a runner. One outlives its job's removal until the run in flight ends.
     runners: RefCell<BTreeSet<String>>,
@@ -68,7 +68,7 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(election: Rc<Election>, work: Rc<Work>) -> Self {
+    pub fn new(election: Rc<Election>, work: Rc<WaitGroup>) -> Self {
         Self { election, work, entries: RefCell::default(), runners: RefCell::default(), refusal: RefCell::default() }
     }
 
@@ -111,7 +111,7 @@ impl Jobs {
     }
 
     fn progress(&self, entry: &Entry) -> Progress {
-        let stored: Option<Progress> = self.election.leases.note(&progress::lease_name(&entry.job.name));
+        let stored: Option<Progress> = self.election.leases.register(&progress::lease_name(&entry.job.name));
         stored.unwrap_or_else(|| Progress::new(entry.first_seen)).believable(clock::wall(), entry.first_seen)
     }
 }

@@ -9,11 +9,11 @@ use tracing::{debug, warn};
 
 use super::progress::{Progress, lease_name};
 use super::{Entry, Job, Jobs, Outcome, Run, delivery};
-use crate::claims::Occasion;
+use crate::claims::ClaimKind;
 use crate::clock;
 use crate::leases::Lease;
 use crate::locks::{Refusal, try_for};
-use crate::protocol::Ask;
+use crate::protocol::Acquire;
 use crate::protocol::wire::Priority;
 use crate::schedule::between;
 
@@ -26,7 +26,7 @@ const PAUSE_AFTER_MISS: Duration = Duration::from_secs(1);
 impl Jobs {
     pub(super) async fn run(self: Rc<Self>, name: String) {
         let (leases, lease_name) = (&self.election.leases, lease_name(&name));
-        leases.write_note(&lease_name, 1, &Progress::new(clock::wall()));
+        leases.write_register(&lease_name, 1, &Progress::new(clock::wall()));
         while let Some(entry) = self.entry(&name) {
             let stale = || self.entry(&name).is_none_or(|current| !Rc::ptr_eq(&current.job, &entry.job));
             let to_next_tick = || {
@@ -41,7 +41,8 @@ impl Jobs {
                 .await;
                 continue;
             }
-            let mut lock = leases.ask(Ask::renewed(lease_name.as_str()).with_priority(Priority::High).waiting(0));
+            let mut lock =
+                leases.acquire(Acquire::renewed(lease_name.as_str()).with_priority(Priority::High).waiting(0));
             tokio::select! {
                 _ = lock.decided() => {}
                 () = self.election.wait_for(|_| stale() || !self.has_work(&entry)) => continue,
@@ -52,7 +53,7 @@ impl Jobs {
                 sleep(to_next_tick().min(PAUSE_AFTER_MISS)).await;
             }
         }
-        leases.forget_note(&lease_name);
+        leases.forget_register(&lease_name);
         self.runners.borrow_mut().remove(&name);
     }
 
@@ -78,7 +79,7 @@ impl Jobs {
         let _working = self.work.begin();
         let mut version = 4 * token;
         let mut share = |progress: &Progress| {
-            leases.write_note(&lease_name(&job.name), version, progress);
+            leases.write_register(&lease_name(&job.name), version, progress);
             version += 1;
         };
         let mut progress = Progress { token, ..self.progress(entry) };
@@ -99,7 +100,7 @@ impl Jobs {
 
         // Connecting first means that a claim is rarely spent on an app that is not there.
         if let Some(sender) = delivery::connect(job).await {
-            let ask = Occasion::slot(&job.schedule, scheduled, run.started).ask(CLAIM_PREFIX, &job.name);
+            let ask = ClaimKind::slot(&job.schedule, scheduled, run.started).ask(CLAIM_PREFIX, &job.name);
             let claimed = tokio::select! {
                 claimed = try_for(leases, ask, job.starting_deadline) => claimed,
                 _ = lock.lost() => return true,

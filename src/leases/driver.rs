@@ -15,7 +15,7 @@ use super::Shared;
 use crate::clock;
 use crate::protocol::codec;
 use crate::protocol::wire::{HoldBack, Reply, Request};
-use crate::protocol::{Checked, Moment, Outlook};
+use crate::protocol::{Checked, GroupView, Moment};
 use crate::redis::{Error, Server};
 
 /// One lost connection that the next try mends is not worth a line in the log.
@@ -39,13 +39,13 @@ pub(super) struct Driver<F> {
     shared: Rc<Shared>,
     renewed: F,
     logged: Vec<Logged>,
-    outlook: Outlook,
+    view: GroupView,
 }
 
 impl<F: Fn(Option<Duration>)> Driver<F> {
     pub fn new(shared: Rc<Shared>, renewed: F) -> Self {
         let logged = vec![Logged::default(); shared.options.targets.len()];
-        Self { shared, renewed, logged, outlook: Outlook::default() }
+        Self { shared, renewed, logged, view: GroupView::default() }
     }
 
     pub async fn run(mut self) {
@@ -62,17 +62,17 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
         loop {
             let now = clock::now();
             let wake = {
-                let mut keeper = shared.keeper.borrow_mut();
-                keeper.advance(now);
+                let mut client = shared.client.borrow_mut();
+                client.advance(now);
                 for (index, server) in servers.iter().enumerate() {
-                    if let Some(request) = keeper.poll_call(index, now) {
+                    if let Some(request) = client.poll_call(index, now) {
                         running.push(exchange(index, server, Some((request, now))));
                     }
-                    if keeper.poll_check(index, now) {
+                    if client.poll_check(index, now) {
                         running.push(exchange(index, server, None));
                     }
                 }
-                keeper.next_wake(now)
+                client.next_wake(now)
             };
             self.publish(now);
             if wake != alarm_at {
@@ -95,14 +95,14 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
 
     fn finish(&mut self, server: usize, done: Done) {
         let now = clock::now();
-        let mut keeper = self.shared.keeper.borrow_mut();
+        let mut client = self.shared.client.borrow_mut();
         let outcome = match done {
             Done::Check(result) => {
                 self.logged[server].check_failed = result.is_err();
-                if result.is_err() && keeper.is_renewing() {
+                if result.is_err() && client.is_renewing() {
                     (self.renewed)(None);
                 }
-                keeper.on_check(server, now, *result.as_ref().unwrap_or(&Checked::Failed));
+                client.on_check(server, now, *result.as_ref().unwrap_or(&Checked::Failed));
                 result.err().map(Err)
             }
             Done::Call { result, renews_since } => {
@@ -111,18 +111,18 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
                 }
                 match result {
                     Ok((reply, checked)) => {
-                        keeper.on_reply(server, now, checked, reply);
+                        client.on_reply(server, now, checked, reply);
                         (!self.logged[server].check_failed).then_some(Ok(()))
                     }
                     Err(error) => {
-                        keeper.on_break(server, now);
+                        client.on_break(server, now);
                         // A failed check says more than the missing connection that follows from it.
                         (!self.logged[server].check_failed).then_some(Err(error))
                     }
                 }
             }
         };
-        drop(keeper);
+        drop(client);
         if let Some(outcome) = outcome {
             self.record(server, outcome);
         }
@@ -152,43 +152,43 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
 
     fn hear(&self, server: usize, push: PushInfo) {
         let notice = match push.kind {
-            PushKind::Message => push.data.get(1).and_then(codec::notice),
+            PushKind::Message => push.data.get(1).and_then(codec::hint),
             // The call that this prompts fails at once, and that starts the reconnection.
-            PushKind::Disconnection => Some(crate::protocol::wire::Notice::Changed),
+            PushKind::Disconnection => Some(crate::protocol::wire::Hint::Changed),
             _ => None,
         };
         if let Some(notice) = notice {
-            self.shared.keeper.borrow_mut().on_notice(server, clock::now(), notice);
+            self.shared.client.borrow_mut().on_hint(server, clock::now(), notice);
         }
     }
 
     fn publish(&mut self, now: Moment) {
         self.shared.dispatch();
-        let keeper = self.shared.keeper.borrow();
-        if keeper.is_flushed() {
+        let client = self.shared.client.borrow();
+        if client.is_flushed() {
             self.shared.flushed.notify_waiters();
         }
-        let outlook = keeper.outlook(now);
-        match (&self.outlook.hold_back, &outlook.hold_back) {
-            (before, Some(cause @ HoldBack::Unreadable { .. })) if *before != outlook.hold_back => {
+        let view = client.view(now);
+        match (&self.view.hold_back, &view.hold_back) {
+            (before, Some(cause @ HoldBack::Unreadable { .. })) if *before != view.hold_back => {
                 warn!(reason = %cause, "hold-back began");
             }
             (None, Some(cause)) => info!(reason = %cause, "hold-back began"),
-            (Some(_), None) if outlook.reachable => info!("hold-back ended"),
+            (Some(_), None) if view.reachable => info!("hold-back ended"),
             _ => {}
         }
-        if essence(&outlook) != essence(&self.outlook) {
+        if essence(&view) != essence(&self.view) {
             self.shared.changes.send_replace(());
         }
-        self.outlook = outlook;
+        self.view = view;
     }
 }
 
-/// An outlook without its expiry, which changes with every renewal.
-fn essence(outlook: &Outlook) -> impl PartialEq {
+/// A view without its expiry, which changes with every renewal.
+fn essence(view: &GroupView) -> impl PartialEq {
     let leader =
-        outlook.leader.as_ref().map(|leader| (leader.record.owner, leader.record.next, leader.record.nominee.clone()));
-    (outlook.reachable, outlook.hold_back.is_some(), leader)
+        view.leader.as_ref().map(|leader| (leader.record.owner, leader.record.next, leader.record.nominee.clone()));
+    (view.reachable, view.hold_back.is_some(), leader)
 }
 
 /// A call if there is a request, else a check.

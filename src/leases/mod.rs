@@ -16,7 +16,7 @@ pub use trial::hold_trial;
 
 use crate::clock;
 use crate::protocol::wire::Record;
-use crate::protocol::{Answer, Ask, Event, Grant, Id, Keeper, Loss, Note, Outlook, Question, Timing};
+use crate::protocol::{Acquire, Answer, Command, Event, Grant, GroupView, Id, LeaseClient, Loss, Register, Timing};
 use crate::redis::{Error, Options};
 use driver::Driver;
 
@@ -49,11 +49,11 @@ pub struct ServerState {
 }
 
 struct Shared {
-    pub keeper: RefCell<Keeper>,
+    pub client: RefCell<LeaseClient>,
     watchers: RefCell<HashMap<Id, watch::Sender<Standing>>>,
     /// Wakes the driver.
     pub work: Notify,
-    /// Marked when the outlook or a note changes.
+    /// Marked when the view or a note changes.
     pub changes: watch::Sender<()>,
     pub flushed: Notify,
     pub errors: RefCell<Vec<Option<Error>>>,
@@ -62,14 +62,14 @@ struct Shared {
 
 impl Shared {
     pub fn dispatch(&self) {
-        while let Some(event) = self.keeper.borrow_mut().poll_event() {
+        while let Some(event) = self.client.borrow_mut().poll_event() {
             let (id, standing) = match event {
                 Event::Held(id, grant) => (id, Standing::Held(grant)),
                 Event::Lost(id, loss) => (id, Standing::Lost(loss)),
                 Event::Taken(id, record) => (id, Standing::Taken(record)),
                 Event::Full(id) => (id, Standing::Full),
                 Event::Answered(id, answer) => (id, Standing::Answered(answer)),
-                Event::NoteChanged(_) => {
+                Event::RegisterChanged(_) => {
                     self.changes.send_replace(());
                     continue;
                 }
@@ -90,7 +90,7 @@ impl Leases {
     pub fn new(options: Options, seed: u64, renewed: impl Fn(Option<Duration>)) -> (Self, impl Future<Output = ()>) {
         let servers = options.targets.len();
         let shared = Rc::new(Shared {
-            keeper: RefCell::new(Keeper::new(options.timing, servers, seed)),
+            client: RefCell::new(LeaseClient::new(options.timing, servers, seed)),
             watchers: RefCell::default(),
             work: Notify::new(),
             changes: watch::Sender::new(()),
@@ -101,8 +101,8 @@ impl Leases {
         (Self(shared.clone()), Driver::new(shared, renewed).run())
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Keeper) -> T) -> T {
-        let result = change(&mut self.0.keeper.borrow_mut());
+    fn change<T>(&self, change: impl FnOnce(&mut LeaseClient) -> T) -> T {
+        let result = change(&mut self.0.client.borrow_mut());
         self.0.dispatch();
         self.0.work.notify_one();
         result
@@ -114,13 +114,13 @@ impl Leases {
         Lease { id, standing, leases: self.clone(), gives_back: true }
     }
 
-    pub fn ask(&self, ask: Ask) -> Lease {
-        self.watch(self.change(|keeper| keeper.ask(clock::now(), ask)))
+    pub fn acquire(&self, ask: Acquire) -> Lease {
+        self.watch(self.change(|client| client.acquire(clock::now(), ask)))
     }
 
     /// Waits for as long as Redis cannot tell.
-    pub async fn put(&self, question: Question) -> Answer {
-        let mut asked = self.watch(self.change(|keeper| keeper.put(question)));
+    pub async fn submit(&self, question: Command) -> Answer {
+        let mut asked = self.watch(self.change(|client| client.submit(question)));
         loop {
             if let Standing::Answered(answer) = asked.changed().await {
                 return answer;
@@ -128,16 +128,16 @@ impl Leases {
         }
     }
 
-    pub fn keeper(&self) -> Ref<'_, Keeper> {
-        self.0.keeper.borrow()
+    pub fn client(&self) -> Ref<'_, LeaseClient> {
+        self.0.client.borrow()
     }
 
     pub fn timing(&self) -> Timing {
         self.0.options.timing
     }
 
-    pub fn outlook(&self) -> Outlook {
-        self.keeper().outlook(clock::now())
+    pub fn view(&self) -> GroupView {
+        self.client().view(clock::now())
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -150,37 +150,37 @@ impl Leases {
     }
 
     pub fn servers(&self) -> Vec<ServerState> {
-        let (keeper, errors, now) = (self.keeper(), self.0.errors.borrow(), clock::now());
+        let (client, errors, now) = (self.client(), self.0.errors.borrow(), clock::now());
         let states = self.0.options.targets.iter().enumerate().map(|(server, target)| ServerState {
             url: target.to_string(),
-            up: keeper.is_up(server, now),
+            up: client.is_up(server, now),
             error: errors[server].as_ref().map(Error::to_string),
         });
         states.collect()
     }
 
-    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_str(&self.keeper().note(name)?.text).ok()
+    pub fn register<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(&self.client().register(name)?.text).ok()
     }
 
-    pub fn watch_note(&self, name: &str) {
-        self.change(|keeper| keeper.write_note(name.into(), Note::default()));
+    pub fn watch_register(&self, name: &str) {
+        self.change(|client| client.write_register(name.into(), Register::default()));
     }
 
-    pub fn write_note(&self, name: &str, version: u64, value: &impl Serialize) {
+    pub fn write_register(&self, name: &str, version: u64, value: &impl Serialize) {
         let text = serde_json::to_string(value).expect("notes are plain data").into();
-        self.change(|keeper| keeper.write_note(name.into(), Note { version, text }));
+        self.change(|client| client.write_register(name.into(), Register { version, text }));
     }
 
-    pub fn forget_note(&self, name: &str) {
-        self.change(|keeper| keeper.forget_note(name));
+    pub fn forget_register(&self, name: &str) {
+        self.change(|client| client.forget_register(name));
     }
 
     /// Leaves the group. Waits until Redis has every release, note and write-back, or is out of reach.
     pub async fn leave(&self) {
-        self.change(Keeper::leave);
+        self.change(LeaseClient::leave);
         let flushed = async {
-            while !self.keeper().is_flushed() {
+            while !self.client().is_flushed() {
                 self.0.flushed.notified().await;
             }
         };
@@ -241,7 +241,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.leases.0.watchers.borrow_mut().remove(&self.id);
         if self.gives_back {
-            self.leases.change(|keeper| keeper.end(self.id));
+            self.leases.change(|client| client.end(self.id));
         }
     }
 }

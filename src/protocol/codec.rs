@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use redis::{Cmd, Value};
 
 use super::wire::{
-    Copied, HoldBack, Kind, Notice, Op, Outcome, Priority, Record, Reply, Request, Source, Stake, State, Tombstone,
+    Attempt, Copied, Hint, HoldBack, Kind, Op, Outcome, Priority, Record, Reply, Request, Source, State, Tombstone,
 };
 
 /// As in the script.
@@ -34,12 +34,12 @@ pub struct Context<'a> {
 /// `with_source` sends the script itself, for a server that lacks it.
 pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cmd {
     let memory = &request.memory;
-    let suspects: String = memory.suspects.iter().map(|epoch| format!(" {epoch} ")).collect();
+    let retired_epochs: String = memory.retired_epochs.iter().map(|epoch| format!(" {epoch} ")).collect();
     let mut command = Cmd::with_capacity(26 + 10 * request.ops.len(), 320 + 128 * request.ops.len());
     command.arg(if with_source { ["EVAL", SOURCE] } else { ["EVALSHA", &HASH] }.as_slice()).arg(1).arg(context.key);
     command.arg(context.history).arg(context.history_is_fresh).arg(context.unproven).arg(context.by_fingerprint);
     command.arg(context.holder);
-    command.arg(request.nonce).arg(memory.epoch).arg(suspects);
+    command.arg(request.nonce).arg(memory.epoch).arg(retired_epochs);
     command.arg(memory.last_seen).arg(memory.longest).arg(memory.token_ceiling);
     command.arg(memory.waited).arg(memory.trusted_now).arg(memory.not_after);
     command
@@ -57,9 +57,11 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
 
 fn push_op(command: &mut Cmd, op: &Op) {
     match op {
-        Op::Acquire { stake, waits, ticket, age } => staked(command, "acquire", stake).arg(ticket).arg(waits).arg(age),
-        Op::Confirm { stake, token } => staked(command, "confirm", stake).arg(token),
-        Op::Renew { stake, token, joins } => staked(command, "renew", stake).arg(token).arg(joins),
+        Op::Acquire { attempt, waits, ticket, age } => {
+            staked(command, "acquire", attempt).arg(ticket).arg(waits).arg(age)
+        }
+        Op::Confirm { attempt, token } => staked(command, "confirm", attempt).arg(token),
+        Op::Renew { attempt, token, joins } => staked(command, "renew", attempt).arg(token).arg(joins),
         Op::Restore(lease) => {
             let source = match lease.source {
                 Source::Own => "own",
@@ -91,18 +93,20 @@ fn push_op(command: &mut Cmd, op: &Op) {
         }
         Op::Peek { name } => command.arg("peek").arg(&**name),
         Op::Nominate { name, nominee } => command.arg("nominate").arg(&**name).arg(&**nominee),
-        Op::Note { name, version, text } => command.arg("note").arg(&**name).arg(format!("{version:020}")).arg(&**text),
+        Op::Register { name, version, text } => {
+            command.arg("note").arg(&**name).arg(format!("{version:020}")).arg(&**text)
+        }
     };
 }
 
-fn staked<'a>(command: &'a mut Cmd, op: &str, stake: &Stake) -> &'a mut Cmd {
-    let priority = match stake.priority {
+fn staked<'a>(command: &'a mut Cmd, op: &str, attempt: &Attempt) -> &'a mut Cmd {
+    let priority = match attempt.priority {
         Priority::First => "first",
         Priority::High => "high",
         Priority::Normal => "normal",
         Priority::Bulk => "bulk",
     };
-    command.arg(op).arg(&*stake.name).arg(letter(stake.kind)).arg(stake.length).arg(stake.owner).arg(priority)
+    command.arg(op).arg(&*attempt.name).arg(letter(attempt.kind)).arg(attempt.length).arg(attempt.owner).arg(priority)
 }
 
 fn letter(kind: Kind) -> &'static str {
@@ -190,7 +194,7 @@ fn outcome(value: &Value) -> Option<Outcome> {
         ("B", rest) => Outcome::Buried(tombstone(rest)?),
         ("N", rest) => {
             let (version, text) = rest.split_once('\t')?;
-            Outcome::Note { version: version.parse().ok()?, text: text.into() }
+            Outcome::Register { version: version.parse().ok()?, text: text.into() }
         }
         _ => return None,
     })
@@ -252,14 +256,14 @@ fn record(text: &str) -> Option<Record> {
     })
 }
 
-pub fn notice(message: &Value) -> Option<Notice> {
+pub fn hint(message: &Value) -> Option<Hint> {
     Some(match text(message)?.split_at_checked(1)? {
         ("F", rest) => {
             let (token, rest) = rest.split_once('\t')?;
             let (owner, name) = rest.split_once('\t')?;
-            Notice::Freed { name: name.into(), token: token.parse().ok()?, owner: owner.parse().ok()? }
+            Hint::Freed { name: name.into(), token: token.parse().ok()?, owner: owner.parse().ok()? }
         }
-        ("N", name) => Notice::Noted { name: name.into() },
-        _ => Notice::Changed,
+        ("N", name) => Hint::RegisterChanged { name: name.into() },
+        _ => Hint::Changed,
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Id;
-use super::tenancy::Grant;
+use super::acquisition::Grant;
 use super::time::{Micros, Moment};
 use super::wire::{Kind, Name, Op, Restoration, Source};
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::Id;
 use super::copies::{self, Copies};
 use super::crowd::Crowd;
-use super::history::History;
+use super::epoch::EpochTracker;
 use super::time::{Micros, Moment, Timing};
 use super::wire::{Name, Op, Record};
 
@@ -24,7 +24,7 @@ pub enum Checked {
 
 /// Who leads, by one server or by a majority.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct ObservedLeader {
     pub record: Record,
     pub until: Moment,
 }
@@ -39,12 +39,12 @@ pub enum Queue {
 
 /// What the answer to an op belongs to.
 pub enum Sent {
-    Tenancy { id: Id, owner: u64 },
+    Acquisition { id: Id, owner: u64 },
     WriteBack(Id),
     CopyWriteBack(copies::Key),
     CopyRead,
-    Query(Id),
-    Note { name: Name, with_text: bool },
+    PendingCommand(Id),
+    Register { name: Name, with_text: bool },
     GiveBack(Op),
 }
 
@@ -55,15 +55,15 @@ pub struct Call {
 
 #[derive(Default)]
 pub struct Link {
-    pub history: History,
+    pub history: EpochTracker,
     pub crowd: Crowd,
     pub copies: Copies,
-    pub sighting: Option<Sighting>,
+    pub sighting: Option<ObservedLeader>,
     pub queues: [BTreeSet<Id>; 3],
     /// Write-backs to try again at the next beat.
     pub deferred: Vec<Id>,
     pub give_backs: VecDeque<Op>,
-    /// Notes to read, and whether to send their text.
+    /// Registers to read, and whether to send their text.
     pub notes: BTreeMap<Name, bool>,
     /// A call is due even with no ops, to see the history and the leader.
     pub look: bool,
@@ -109,10 +109,10 @@ impl Link {
         !self.queues[Queue::WriteBacks as usize].is_empty() || self.copies.is_writing_back()
     }
 
-    /// Whether the call in flight has an op for the tenancy `id`.
+    /// Whether the call in flight has an op for the acquisition `id`.
     pub fn carries(&self, id: Id) -> bool {
         let mut ops = self.call.iter().flat_map(|call| &call.ops);
-        ops.any(|sent| matches!(sent, Sent::Tenancy { id: carried, .. } if *carried == id))
+        ops.any(|sent| matches!(sent, Sent::Acquisition { id: carried, .. } if *carried == id))
     }
 
     pub fn give_back(&mut self, op: Op) {

@@ -1,31 +1,31 @@
 //! The rules of a named lease. Nothing here does I/O or reads a clock: time is an argument.
 //!
-//! Leadership, a lock and a claim are all one primitive. A [`Keeper`] decides what to ask each
+//! Leadership, a lock and a claim are all one primitive. A [`LeaseClient`] decides what to ask each
 //! Redis server and what the answers mean. The store carries the messages, and so does the
 //! simulation.
 
+mod acquisition;
+mod client;
 mod clock;
 pub mod codec;
+mod command;
 mod copies;
 mod crowd;
+mod epoch;
 mod fixed;
-mod history;
-mod keeper;
 mod link;
-mod notes;
-mod query;
-mod tenancy;
+mod registers;
 mod time;
 pub mod wire;
 
-pub use keeper::{Event, Keeper, Outlook};
-pub use link::{Checked, Sighting};
-pub use notes::Note;
-pub use query::{Answer, Question};
-pub use tenancy::{Ask, Grant, Loss};
+pub use acquisition::{Acquire, Grant, Loss};
+pub use client::{Event, GroupView, LeaseClient};
+pub use command::{Answer, Command};
+pub use link::{Checked, ObservedLeader};
+pub use registers::Register;
 pub use time::{Micros, Moment, Timing};
 
-/// Names an ask or a question for as long as its keeper knows it.
+/// Names an ask or a question for as long as its client knows it.
 pub type Id = u64;
 
 /// The value that at least `count` of `values` reach.

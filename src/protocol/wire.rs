@@ -79,7 +79,7 @@ impl Record {
 
 /// One agent's try at a lease.
 #[derive(Clone, Debug)]
-pub struct Stake {
+pub struct Attempt {
     pub name: Name,
     pub kind: Kind,
     pub length: Micros,
@@ -151,7 +151,7 @@ pub struct Copied {
 pub enum Op {
     /// `waits` asks to be told of the release. A nonzero `ticket` also asks to go next.
     Acquire {
-        stake: Stake,
+        attempt: Attempt,
         waits: bool,
         ticket: u64,
         /// How long ago the caller asked.
@@ -159,12 +159,12 @@ pub enum Op {
     },
     /// Stores the agreed token in a grant that nobody has been told of.
     Confirm {
-        stake: Stake,
+        attempt: Attempt,
         token: u64,
     },
     /// Also writes it back during a hold-back. One that `joins` takes a free place on a quorum's server.
     Renew {
-        stake: Stake,
+        attempt: Attempt,
         token: u64,
         joins: bool,
     },
@@ -208,7 +208,7 @@ pub enum Op {
         nominee: Name,
     },
     /// Stores `text`, if there is one and `version` is higher, and reads what is stored.
-    Note {
+    Register {
         name: Name,
         version: u64,
         text: Name,
@@ -229,7 +229,7 @@ pub enum Outcome {
     Buried(Tombstone),
     Copied(Box<Copied>),
     /// `text` is empty unless the agent lacks it.
-    Note {
+    Register {
         version: u64,
         text: Name,
     },
@@ -237,11 +237,11 @@ pub enum Outcome {
 
 /// What an agent knows of one server's past. The script checks it before it acts.
 #[derive(Clone, Debug, Default)]
-pub struct Memory {
+pub struct EpochEvidence {
     /// The stretch of unbroken history that the agent last saw, or zero.
     pub epoch: u64,
     /// Epochs that must not go on: they have ended before, or their clock was stepped.
-    pub suspects: Vec<u64>,
+    pub retired_epochs: Vec<u64>,
     /// The server's clock in its last reply. A hash that was last touched earlier was rolled back.
     pub last_seen: Micros,
     /// The longest lease in the group.
@@ -260,7 +260,7 @@ pub struct Memory {
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    pub memory: Memory,
+    pub memory: EpochEvidence,
     /// The id of the next epoch, should one begin.
     pub nonce: u64,
     pub lease: Micros,
@@ -324,13 +324,13 @@ pub struct Reply {
 
 /// A published hint. Losing one costs time, never safety.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum Hint {
     Freed {
         name: Name,
         token: u64,
         owner: u64,
     },
-    Noted {
+    RegisterChanged {
         name: Name,
     },
     /// Something else in the group is worth a look.

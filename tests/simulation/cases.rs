@@ -25,8 +25,8 @@ fn cut_off(world: &mut World, agent: usize, at: Time) {
 
 /// The waiter's clock gains on Redis's, so its trusted time runs ahead and hides a small step.
 fn step_under_a_short_lock(world: &mut World, at: Time) {
-    world.tell(0, at, Happening::Act(Action::Ask(fixed_lock(LEASE / 4))));
-    world.tell(1, at + LEASE / 50, Happening::Act(Action::Ask(fixed_lock(LEASE / 4).waiting(1))));
+    world.tell(0, at, Happening::Act(Action::Acquire(fixed_lock(LEASE / 4))));
+    world.tell(1, at + LEASE / 50, Happening::Act(Action::Acquire(fixed_lock(LEASE / 4).waiting(1))));
     cut_off(world, 0, at + LEASE / 25);
     world.plan(at + LEASE / 20, Fault::Step { server: 0, by: 30_000 });
 }

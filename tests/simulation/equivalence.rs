@@ -6,8 +6,8 @@ use std::mem::discriminant;
 use fastrand::Rng;
 use tenure::protocol::codec::{self, Context};
 use tenure::protocol::wire::{
-    CAPACITY, Kind, Memory, Name, Notice, Op, Outcome, Ownership, Priority, Reply, Request, Restoration, Source, Stake,
-    Tombstone,
+    Attempt, CAPACITY, EpochEvidence, Hint, Kind, Name, Op, Outcome, Ownership, Priority, Reply, Request, Restoration,
+    Source, Tombstone,
 };
 
 use crate::setup::pick;
@@ -26,15 +26,15 @@ fn op(rng: &mut Rng, tokens: &[u64], page: u64) -> Op {
     );
     let (length, owner, ticket) = (pick(rng, &[SECOND, 3 * SECOND]), rng.u64(1..4), rng.u64(..4));
     let priority = [Priority::First, Priority::Normal, Priority::Bulk, Priority::High][place];
-    let stake = Stake { name: name.clone(), kind, length, owner, priority };
+    let tried = Attempt { name: name.clone(), kind, length, owner, priority };
     let token = pick(rng, &tokens[tokens.len().saturating_sub(4)..]);
     let (attempt, left) = (rng.bool().then(|| rng.u64(1..4)), rng.u64(..4 * SECOND));
     let fixed = (kind != Kind::Renewed).then_some(length);
     let own = rng.bool().then_some(Ownership { owner, attempt, length: fixed });
     match rng.u8(..17) {
-        0..=3 => Op::Acquire { stake, waits: rng.bool(), ticket, age: left },
-        4 => Op::Confirm { stake, token },
-        5 | 6 if kind == Kind::Renewed => Op::Renew { stake, token, joins: rng.bool() },
+        0..=3 => Op::Acquire { attempt: tried, waits: rng.bool(), ticket, age: left },
+        4 => Op::Confirm { attempt: tried, token },
+        5 | 6 if kind == Kind::Renewed => Op::Renew { attempt: tried, token, joins: rng.bool() },
         5 | 6 => {
             let (holder, source) = (None, pick(rng, &[Source::Own, Source::Joining, Source::Copy]));
             Op::Restore(Box::new(Restoration { name, kind, token, length, owner, attempt, holder, left, source }))
@@ -47,7 +47,7 @@ fn op(rng: &mut Rng, tokens: &[u64], page: u64) -> Op {
         15 => Op::Follow { page: page.saturating_sub(ticket) },
         11 => Op::Peek { name },
         12 => Op::Nominate { name, nominee: pick(rng, &["", "pod-1"]).into() },
-        _ => Op::Note { name, version: (1 << 55) + rng.u64(..6), text: pick(rng, &["", "one", "two"]).into() },
+        _ => Op::Register { name, version: (1 << 55) + rng.u64(..6), text: pick(rng, &["", "one", "two"]).into() },
     }
 }
 
@@ -55,9 +55,9 @@ fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[u64]) -> Req
     let epoch = last.map_or(0, |reply| reply.epoch);
     let mut rarely = || rng.u8(..25) == 0;
     let (forgot, suspicious, rolled_back, late, restoring) = (rarely(), rarely(), rarely(), rarely(), rarely());
-    let memory = Memory {
+    let memory = EpochEvidence {
         epoch: if forgot { 0 } else { epoch },
-        suspects: if suspicious { vec![7, epoch] } else { vec![epoch / 10] },
+        retired_epochs: if suspicious { vec![7, epoch] } else { vec![epoch / 10] },
         last_seen: last.map_or(0, |reply| reply.now + u64::from(rolled_back)),
         longest: rng.u64(..3 * SECOND),
         token_ceiling: now + rng.u64(..6 * SECOND),
@@ -133,9 +133,9 @@ fn the_store_answers_as_a_real_server_does() {
             pipeline.set("now", now).ignore().add_command(call).publish("key", "end").ignore();
             let (value,): (redis::Value,) = pipeline.query(&mut connection).unwrap();
             let messages = std::iter::repeat_with(|| published.get_message().unwrap().get_payload_bytes().to_vec());
-            let notices: Vec<Notice> = messages
+            let notices: Vec<Hint> = messages
                 .take_while(|message| message != b"end")
-                .map(|message| codec::notice(&redis::Value::BulkString(message)).unwrap())
+                .map(|message| codec::hint(&redis::Value::BulkString(message)).unwrap())
                 .collect();
 
             let (reply, expected_notices) = store.call(context, &request, Host { now, fingerprint: 0 });

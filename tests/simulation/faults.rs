@@ -1,7 +1,7 @@
 //! What goes wrong, and when.
 
 use fastrand::Rng;
-use tenure::protocol::wire::Notice;
+use tenure::protocol::wire::Hint;
 
 use crate::network::Mishap;
 use crate::setup::{Weather, pick};
@@ -155,7 +155,7 @@ impl World {
                 // Agents see their connections close.
                 let (old, run_id) = (self.machine(server).run_id, self.rng.u64(..));
                 if !self.setup.has_proxy {
-                    self.publish(server, old, &[Notice::Changed]);
+                    self.publish(server, old, &[Hint::Changed]);
                 }
                 let machine = self.machine(server);
                 machine.store = if empty { Store::default() } else { machine.snapshot.clone() };

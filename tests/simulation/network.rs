@@ -1,7 +1,7 @@
 //! Checks, calls and notices on their way, with delay and loss. This stands in for `store::Session`.
 
 use tenure::protocol::codec::Context;
-use tenure::protocol::wire::{HoldBack, Notice, Reply, Request};
+use tenure::protocol::wire::{Hint, HoldBack, Reply, Request};
 use tenure::protocol::{Checked, Moment};
 
 use crate::setup::{Identity, Weather};
@@ -43,7 +43,7 @@ pub enum Message {
     Request(Box<Call>),
     Reply(Box<Reply>, Connection),
     Broken,
-    Notice(Notice),
+    Hint(Hint),
 }
 
 impl World {
@@ -67,10 +67,10 @@ impl World {
 
     pub fn send(&mut self, agent: usize, server: usize) {
         let now = self.moment(agent);
-        if let Some(request) = self.agents[agent].keeper.poll_call(server, now) {
+        if let Some(request) = self.agents[agent].client.poll_call(server, now) {
             self.send_call(agent, server, Request { capacity: self.setup.capacity, ..request });
         }
-        if self.agents[agent].keeper.poll_check(server, now) {
+        if self.agents[agent].client.poll_check(server, now) {
             self.send_check(agent, server);
         }
     }
@@ -170,7 +170,7 @@ impl World {
     }
 
     /// Tells the agents that are connected to `run_id`.
-    pub fn publish(&mut self, server: usize, run_id: u64, notices: &[Notice]) {
+    pub fn publish(&mut self, server: usize, run_id: u64, notices: &[Hint]) {
         if !self.setup.has_notices || notices.is_empty() {
             return;
         }
@@ -180,7 +180,7 @@ impl World {
                 && agent.cut_until[server][1] <= self.now
             {
                 let time = self.now + self.hop(index);
-                notices.iter().for_each(|notice| self.deliver(index, server, time, Message::Notice(notice.clone())));
+                notices.iter().for_each(|notice| self.deliver(index, server, time, Message::Hint(notice.clone())));
             }
         }
     }
@@ -190,23 +190,23 @@ impl World {
         let agent = &mut self.agents[index];
         let current = &mut agent.connections[server];
         match message {
-            Message::Checked(None) => agent.keeper.on_check(server, now, Checked::Failed),
+            Message::Checked(None) => agent.client.on_check(server, now, Checked::Failed),
             Message::Checked(Some(found)) => {
                 let same = current.filter(|current| current.run_id == found.run_id);
                 *current = Some(same.map_or(found, |same| Connection { checked: found.checked, ..same }));
-                agent.keeper.on_check(server, now, Checked::Primary { notices });
+                agent.client.on_check(server, now, Checked::Primary { notices });
             }
             Message::Reply(reply, mut used) => {
                 if let Some(same) = current.as_mut().filter(|current| current.id == used.id) {
                     (same.introduced, same.run_id, used.checked) = (true, used.run_id, same.checked);
                 }
-                agent.keeper.on_reply(server, now, used.checked, *reply);
+                agent.client.on_reply(server, now, used.checked, *reply);
             }
             Message::Broken => {
                 *current = None;
-                agent.keeper.on_break(server, now);
+                agent.client.on_break(server, now);
             }
-            Message::Notice(notice) => agent.keeper.on_notice(server, now, notice),
+            Message::Hint(notice) => agent.client.on_hint(server, now, notice),
             Message::Request(_) => unreachable!("requests go to servers"),
         }
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use mlua::{Function, IntoLua, Lua, MultiValue, Table};
 use redis::Value;
 use tenure::protocol::codec::{self, Context};
-use tenure::protocol::wire::{Notice, Reply, Request};
+use tenure::protocol::wire::{Hint, Reply, Request};
 
 /// `EVALSHA`, the script's hash, the number of keys and the key.
 const WORDS_BEFORE_ARGV: usize = 4;
@@ -37,9 +37,9 @@ fn digest(field: &[u8]) -> u32 {
 
 impl Store {
     /// The reply, if the script acted, and what it published.
-    pub fn call(&mut self, context: Context<'_>, request: &Request, host: Host) -> (Option<Reply>, Vec<Notice>) {
+    pub fn call(&mut self, context: Context<'_>, request: &Request, host: Host) -> (Option<Reply>, Vec<Hint>) {
         let (value, published) = self.evaluate(&codec::command(context, request, false), host);
-        let notices = published.into_iter().map(|message| codec::notice(&Value::BulkString(message)).unwrap());
+        let notices = published.into_iter().map(|message| codec::hint(&Value::BulkString(message)).unwrap());
         (codec::reply(&value).unwrap(), notices.collect())
     }
 

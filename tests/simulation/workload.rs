@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tenure::claims::replays::{Replays, RequestKey};
 use tenure::protocol::wire::{Kind, LEADER, Name, Priority, Record};
-use tenure::protocol::{Answer, Ask, Event, Grant, Id, Loss, Question};
+use tenure::protocol::{Acquire, Answer, Command, Event, Grant, Id, Loss};
 
 use crate::network::Mishap;
 use crate::referee::Yes;
@@ -22,7 +22,7 @@ const LENGTHS: [Time; 5] = [LEASE / 4, LEASE / 2, LEASE, 3 * LEASE, LONG];
 #[derive(Debug)]
 pub enum Action {
     Stand,
-    Ask(Ask),
+    Acquire(Acquire),
     Extend {
         name: Name,
         token: u64,
@@ -43,7 +43,7 @@ pub enum Action {
 }
 
 enum Request {
-    Ask { ask: Ask, asked: Time, token: Option<u64> },
+    Acquire { ask: Acquire, asked: Time, token: Option<u64> },
     Extend { name: Name },
     Release { name: Name, token: u64 },
     Transfer,
@@ -58,8 +58,8 @@ pub struct App {
     replays: Replays,
 }
 
-pub fn fixed_lock(length: Time) -> Ask {
-    Ask::new(FIXED_LOCK, Kind::Fixed, length)
+pub fn fixed_lock(length: Time) -> Acquire {
+    Acquire::new(FIXED_LOCK, Kind::Fixed, length)
 }
 
 /// Every pod sends the same one, as if it were made from the date.
@@ -87,11 +87,11 @@ impl World {
         let length = pick(rng, &LENGTHS);
         let leaders_may_leave = self.setup.weather == Weather::Storm && self.now < CALM - LEASE;
         Some(match rng.u8(..16) {
-            0 => Action::Ask(Ask::renewed(HELD_LOCK).waiting(ticket)),
-            1 => Action::Ask(fixed_lock(length).waiting(ticket)),
-            2 | 3 => Action::Ask(fixed_lock(length)),
-            4..=6 => Action::Ask(Ask::new(pick(rng, &KEYS), Kind::Fixed, length).with_priority(Priority::Bulk)),
-            7 => Action::Ask(Ask::new(INTERVAL, Kind::Paced, LEASE + LEASE / 2).with_priority(Priority::High)),
+            0 => Action::Acquire(Acquire::renewed(HELD_LOCK).waiting(ticket)),
+            1 => Action::Acquire(fixed_lock(length).waiting(ticket)),
+            2 | 3 => Action::Acquire(fixed_lock(length)),
+            4..=6 => Action::Acquire(Acquire::new(pick(rng, &KEYS), Kind::Fixed, length).with_priority(Priority::Bulk)),
+            7 => Action::Acquire(Acquire::new(INTERVAL, Kind::Paced, LEASE + LEASE / 2).with_priority(Priority::High)),
             8 | 9 => {
                 let name = pick(rng, &[HELD_LOCK, FIXED_LOCK, FIXED_LOCK, KEYS[0]]);
                 Action::Release { name: name.into(), token: self.referee.recent_token(name, rng)? }
@@ -119,21 +119,21 @@ impl World {
             Action::Stand => return self.stand(index),
             Action::HangUp(id) => return self.hang_up(index, id),
             Action::Exit { until } => return self.exit(index, until),
-            Action::Ask(ask) => {
-                (agent.keeper.ask(now, ask.clone()), Request::Ask { ask, asked: self.now, token: None })
+            Action::Acquire(ask) => {
+                (agent.client.acquire(now, ask.clone()), Request::Acquire { ask, asked: self.now, token: None })
             }
             Action::Extend { name, token, length } => {
                 self.referee.on_extension_asked(&name, token, self.now, length);
-                (agent.keeper.put(Question::Extend { name: name.clone(), token, length }), Request::Extend { name })
+                (agent.client.submit(Command::Extend { name: name.clone(), token, length }), Request::Extend { name })
             }
             Action::Release { name, token } => {
                 self.referee.on_release_asked(&name, token, index);
                 // A claim is given back by its job and token.
                 let short_name = name.split('\t').next().unwrap().into();
-                (agent.keeper.put(Question::Revoke { name: short_name, token }), Request::Release { name, token })
+                (agent.client.submit(Command::Revoke { name: short_name, token }), Request::Release { name, token })
             }
             Action::Transfer { to } => {
-                (agent.keeper.put(Question::Nominate { name: LEADER.into(), nominee: to.into() }), Request::Transfer)
+                (agent.client.submit(Command::Nominate { name: LEADER.into(), nominee: to.into() }), Request::Transfer)
             }
         };
         agent.app.requests.insert(id, request);
@@ -146,20 +146,20 @@ impl World {
     /// Only a nominee takes a ticket, which tells the leader that it is ready.
     fn stand(&mut self, index: usize) {
         let (now, agent) = (self.moment(index), &mut self.agents[index]);
-        let ask = Ask::renewed(LEADER).with_priority(Priority::First).waiting(agent.app.is_nominee.into());
-        let id = agent.keeper.ask(now, ask.clone());
+        let ask = Acquire::renewed(LEADER).with_priority(Priority::First).waiting(agent.app.is_nominee.into());
+        let id = agent.client.acquire(now, ask.clone());
         agent.app.candidacy = Some(id);
-        agent.app.requests.insert(id, Request::Ask { ask, asked: self.now, token: None });
+        agent.app.requests.insert(id, Request::Acquire { ask, asked: self.now, token: None });
     }
 
     /// The holder stops saying yes before anything is given back.
     fn hang_up(&mut self, index: usize, id: Id) {
         let agent = &mut self.agents[index];
         let Some(request) = agent.app.requests.remove(&id) else { return };
-        if let Request::Ask { ask, token: Some(token), .. } = request {
+        if let Request::Acquire { ask, token: Some(token), .. } = request {
             self.referee.on_holder_stopped(&ask.name, token);
         }
-        agent.keeper.end(id);
+        agent.client.end(id);
         if agent.app.candidacy == Some(id) && agent.replaced_at.is_none() {
             self.stand(index);
         }
@@ -170,7 +170,7 @@ impl World {
         for id in self.agents[index].app.requests.keys().copied().collect::<Vec<_>>() {
             self.hang_up(index, id);
         }
-        self.agents[index].keeper.leave();
+        self.agents[index].client.leave();
         let gives_up = self.now + 2 * self.agents[index].timing.timeout();
         self.referee.on_absence(index, self.now, until);
         self.tell(index, gives_up, Happening::Exit);
@@ -178,7 +178,7 @@ impl World {
 
     pub fn follow_events(&mut self, agent: usize) -> Result<(), String> {
         self.follow_nomination(agent);
-        while let Some(event) = self.agents[agent].keeper.poll_event() {
+        while let Some(event) = self.agents[agent].client.poll_event() {
             self.log(|| format!("EVENT agent {agent}: {event:?}"));
             match event {
                 Event::Held(id, grant) => self.on_held(agent, id, grant)?,
@@ -189,7 +189,7 @@ impl World {
                     self.hang_up(agent, id);
                 }
                 Event::Answered(id, answer) => self.on_answered(agent, id, answer)?,
-                Event::NoteChanged(_) => {}
+                Event::RegisterChanged(_) => {}
             }
         }
         Ok(())
@@ -198,8 +198,8 @@ impl World {
     /// A nominee stands anew with a ticket, and the leader steps down once it sees that.
     fn follow_nomination(&mut self, index: usize) {
         let (now, agent) = (self.moment(index), &mut self.agents[index]);
-        let (outlook, Some(id)) = (agent.keeper.outlook(now), agent.app.candidacy) else { return };
-        let (Some(leader), Some(Request::Ask { token, .. })) = (outlook.leader, agent.app.requests.get(&id)) else {
+        let (view, Some(id)) = (agent.client.view(now), agent.app.candidacy) else { return };
+        let (Some(leader), Some(Request::Acquire { token, .. })) = (view.leader, agent.app.requests.get(&id)) else {
             return;
         };
         let is_nominee = *leader.record.nominee == *["a", "b", "c", "d"][index];
@@ -207,7 +207,7 @@ impl World {
             Some(_) => !leader.record.nominee.is_empty() && leader.record.next != 0 && self.now < CALM,
             None => std::mem::replace(&mut agent.app.is_nominee, is_nominee) != is_nominee,
         };
-        if stands_anew && outlook.hold_back.is_none() {
+        if stands_anew && view.hold_back.is_none() {
             self.hang_up(index, id);
         }
     }
@@ -220,7 +220,7 @@ impl World {
 
     fn on_held(&mut self, index: usize, id: Id, grant: Grant) -> Result<(), String> {
         let (now, app) = (self.moment(index), &mut self.agents[index].app);
-        let Some(Request::Ask { ask, token, .. }) = app.requests.get_mut(&id) else { return Ok(()) };
+        let Some(Request::Acquire { ask, token, .. }) = app.requests.get_mut(&id) else { return Ok(()) };
         *token = Some(grant.token);
         let (name, is_renewed) = (ask.name.clone(), ask.kind == Kind::Renewed);
         if !is_renewed {
@@ -232,7 +232,7 @@ impl World {
     }
 
     fn on_lost(&mut self, agent: usize, id: Id, loss: Loss) -> Result<(), String> {
-        if let Some(Request::Ask { ask, token: Some(token), .. }) = self.agents[agent].app.requests.get(&id) {
+        if let Some(Request::Acquire { ask, token: Some(token), .. }) = self.agents[agent].app.requests.get(&id) {
             self.referee.on_lost(&ask.name, *token, loss)?;
         }
         self.hang_up(agent, id);
@@ -241,7 +241,7 @@ impl World {
 
     fn on_taken(&mut self, index: usize, id: Id, record: &Record) -> Result<(), String> {
         let (now, app) = (self.moment(index), &mut self.agents[index].app);
-        let Some(Request::Ask { ask, asked, .. }) = app.requests.remove(&id) else { return Ok(()) };
+        let Some(Request::Acquire { ask, asked, .. }) = app.requests.remove(&id) else { return Ok(()) };
         if app.replays.token(idempotency_key(&ask.name), now) == Some(record.token) {
             self.referee.on_replay(&ask.name, record.token, index)?;
         }
@@ -251,7 +251,7 @@ impl World {
     fn on_answered(&mut self, agent: usize, id: Id, answer: Answer) -> Result<(), String> {
         // A caller can hang up just as its answer comes, and then ends the request all the same.
         let request = self.agents[agent].app.requests.remove(&id);
-        self.agents[agent].keeper.end(id);
+        self.agents[agent].client.end(id);
         match (request, answer) {
             (Some(Request::Extend { name }), Answer::Extended(grant)) => {
                 return self.referee.on_extended(&name, self.yes(agent, grant, false));

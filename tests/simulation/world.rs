@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use tenure::protocol::{Keeper, Moment, Timing};
+use tenure::protocol::{LeaseClient, Moment, Timing};
 
 use crate::faults::Fault;
 use crate::network::{Connection, Message, Mishap};
@@ -46,7 +46,7 @@ pub struct Machine {
 }
 
 pub struct Agent {
-    pub keeper: Keeper,
+    pub client: LeaseClient,
     pub timing: Timing,
     pub clock: Clock,
     /// Rises at each restart, so that what was meant for the last process is dropped.
@@ -112,7 +112,7 @@ impl World {
         let agents = setup.agents.iter().map(|agent| {
             let timing = Timing { lease: agent.lease };
             Agent {
-                keeper: Keeper::new(timing, setup.servers(), rng.u64(..)),
+                client: LeaseClient::new(timing, setup.servers(), rng.u64(..)),
                 timing,
                 clock: Clock { offset: rng.u64(..1 << 40), rate: agent.clock_rate },
                 life: 0,
@@ -191,7 +191,7 @@ impl World {
     pub fn restart_agent(&mut self, index: usize, at: Time) {
         self.referee.on_process_end(index, self.now, at);
         let agent = &mut self.agents[index];
-        agent.keeper = Keeper::new(agent.timing, self.addresses.len(), self.rng.u64(..));
+        agent.client = LeaseClient::new(agent.timing, self.addresses.len(), self.rng.u64(..));
         (agent.life, agent.frozen_until, agent.replaced_at, agent.app) = (agent.life + 1, at, None, App::default());
         agent.connections.fill(None);
         self.start_app(index, at);
@@ -220,16 +220,16 @@ impl World {
             Happening::Exit => {}
         }
         let now = self.moment(agent);
-        self.agents[agent].keeper.advance(now);
+        self.agents[agent].client.advance(now);
         self.follow_events(agent)?;
         if let Some(at) = self.agents[agent].replaced_at
-            && (must_exit || self.agents[agent].keeper.is_flushed())
+            && (must_exit || self.agents[agent].client.is_flushed())
         {
             self.restart_agent(agent, at.max(self.now));
             return Ok(());
         }
         (0..self.addresses.len()).for_each(|server| self.send(agent, server));
-        let wake = self.agents[agent].clock.time_of(self.agents[agent].keeper.next_wake(now));
+        let wake = self.agents[agent].clock.time_of(self.agents[agent].client.next_wake(now));
         if wake <= self.now {
             return Err(format!("agent {agent} would spin"));
         }

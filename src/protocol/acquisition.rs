@@ -1,12 +1,12 @@
 //! One ask for a lease, from the first try to its end: each server's vote, and what they add up to.
 
 use super::time::{Micros, Moment, Timing, drift};
-use super::wire::{Kind, Name, Op, Priority, Record, Stake, State};
+use super::wire::{Attempt, Kind, Name, Op, Priority, Record, State};
 use super::{agreed, reached_by};
 
 /// A request for a lease.
 #[derive(Clone, Debug)]
-pub struct Ask {
+pub struct Acquire {
     pub name: Name,
     pub kind: Kind,
     /// Ignored for a renewed lease, which is as long as the agent's.
@@ -20,7 +20,7 @@ pub struct Ask {
     pub priority: Priority,
 }
 
-impl Ask {
+impl Acquire {
     pub fn new(name: impl Into<Name>, kind: Kind, length: Micros) -> Self {
         Self { name: name.into(), kind, length, waits: false, ticket: 0, guarded: false, priority: Priority::Normal }
     }
@@ -77,7 +77,7 @@ pub struct Exchange {
 
 /// A server's word that it stores the lease for this agent.
 #[derive(Clone, Copy)]
-pub struct Stored {
+pub struct Ack {
     pub token: u64,
     /// The server grants it to nobody else before this.
     pub until: Moment,
@@ -87,7 +87,7 @@ pub struct Stored {
     pub ends: Moment,
 }
 
-impl Stored {
+impl Ack {
     /// An `extension` cannot wait for a later check, as repeating it would move its end again.
     pub fn new(record: &Record, exchange: Exchange, timing: Timing, extension: bool) -> Self {
         let left = record.expires_at.saturating_sub(exchange.server_now);
@@ -113,7 +113,7 @@ impl Stored {
 pub enum Vote {
     #[default]
     Silent,
-    Stored(Stored),
+    Ack(Ack),
     /// `live` is false if the record has expired but this agent cannot prove that before `free_at`.
     Taken {
         record: Box<Record>,
@@ -126,7 +126,7 @@ pub enum Vote {
 }
 
 #[derive(Clone, Default)]
-pub struct Seat {
+pub struct ServerVote {
     pub vote: Vote,
     /// The server may store something for this attempt.
     pub touched: bool,
@@ -150,13 +150,13 @@ pub enum Verdict {
     Split,
 }
 
-pub struct Tenancy {
-    pub stake: Stake,
+pub struct Acquisition {
+    pub attempt: Attempt,
     pub waits: bool,
     pub ticket: u64,
     pub guarded: bool,
     pub phase: Phase,
-    pub seats: Box<[Seat]>,
+    pub seats: Box<[ServerVote]>,
     pub timer: Option<Moment>,
     asked_at: Moment,
     pub held_since: Moment,
@@ -166,16 +166,16 @@ pub struct Tenancy {
     pub stirred: bool,
 }
 
-impl Tenancy {
-    pub fn new(ask: Ask, now: Moment, servers: usize, timing: Timing) -> Self {
+impl Acquisition {
+    pub fn new(ask: Acquire, now: Moment, servers: usize, timing: Timing) -> Self {
         let length = if ask.kind == Kind::Renewed { timing.lease } else { ask.length };
         Self {
-            stake: Stake { name: ask.name, kind: ask.kind, length, owner: 0, priority: ask.priority },
+            attempt: Attempt { name: ask.name, kind: ask.kind, length, owner: 0, priority: ask.priority },
             waits: ask.waits,
             ticket: ask.ticket,
             guarded: ask.guarded,
             phase: Phase::Resting,
-            seats: vec![Seat::default(); servers].into(),
+            seats: vec![ServerVote::default(); servers].into(),
             timer: None,
             asked_at: now,
             held_since: Moment::default(),
@@ -185,7 +185,7 @@ impl Tenancy {
     }
 
     pub fn is_renewed(&self) -> bool {
-        self.stake.kind == Kind::Renewed
+        self.attempt.kind == Kind::Renewed
     }
 
     pub fn grant(&self) -> Option<Grant> {
@@ -195,9 +195,9 @@ impl Tenancy {
         }
     }
 
-    pub fn stored(&self) -> impl Iterator<Item = Stored> + Clone {
+    pub fn stored(&self) -> impl Iterator<Item = Ack> + Clone {
         self.seats.iter().filter_map(|seat| match seat.vote {
-            Vote::Stored(stored) => Some(stored),
+            Vote::Ack(stored) => Some(stored),
             _ => None,
         })
     }
@@ -208,17 +208,17 @@ impl Tenancy {
 
     /// What to send `server` now, if anything.
     pub fn op(&self, server: usize, now: Moment) -> Option<Op> {
-        let stake = self.stake.clone();
+        let attempt = self.attempt.clone();
         match (self.phase, &self.seats[server].vote) {
             // A server that issued a higher token may know of a grant that the chosen one is below.
-            (Phase::Asking { token: Some(token) }, Vote::Stored(stored)) if stored.token <= token => {
-                Some(Op::Confirm { stake, token })
+            (Phase::Asking { token: Some(token) }, Vote::Ack(stored)) if stored.token <= token => {
+                Some(Op::Confirm { attempt, token })
             }
             (Phase::Asking { .. }, Vote::Silent) => {
-                Some(Op::Acquire { stake, waits: self.waits, ticket: self.ticket, age: now.since(self.asked_at) })
+                Some(Op::Acquire { attempt, waits: self.waits, ticket: self.ticket, age: now.since(self.asked_at) })
             }
             (Phase::Asking { .. } | Phase::Resting, _) => None,
-            (Phase::Held(grant), _) => Some(Op::Renew { stake, token: grant.token, joins: self.seats.len() > 1 }),
+            (Phase::Held(grant), _) => Some(Op::Renew { attempt, token: grant.token, joins: self.seats.len() > 1 }),
         }
     }
 
@@ -275,7 +275,7 @@ mod tests {
             nominee: "".into(),
         };
         for (checked, grantable) in [(sent, true), (Moment(9_000_000), false)] {
-            let stored = Stored::new(&record, Exchange { sent, received: sent, checked, server_now: 0 }, timing, false);
+            let stored = Ack::new(&record, Exchange { sent, received: sent, checked, server_now: 0 }, timing, false);
             assert!(stored.until < checked + timing.lease);
             assert_eq!(sent < stored.grantable_until, grantable);
         }

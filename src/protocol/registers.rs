@@ -1,4 +1,4 @@
-//! Notes: small texts that the whole group shares. The highest version wins, and every agent
+//! Registers: small texts that the whole group shares. The highest version wins, and every agent
 //! that watches a note writes it back when a server has lost it.
 
 use std::collections::BTreeMap;
@@ -6,16 +6,16 @@ use std::collections::BTreeMap;
 use super::wire::{Name, Op};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Note {
+pub struct Register {
     pub version: u64,
     pub text: Name,
 }
 
 #[derive(Default)]
-pub struct Notes(BTreeMap<Name, Note>);
+pub struct Registers(BTreeMap<Name, Register>);
 
-impl Notes {
-    pub fn get(&self, name: &str) -> Option<&Note> {
+impl Registers {
+    pub fn get(&self, name: &str) -> Option<&Register> {
         self.0.get(name)
     }
 
@@ -24,7 +24,7 @@ impl Notes {
     }
 
     /// Starts to watch `name`, and takes `note` if it is the newer.
-    pub fn write(&mut self, name: Name, note: Note) {
+    pub fn write(&mut self, name: Name, note: Register) {
         let known = self.0.entry(name).or_default();
         if note.version > known.version {
             *known = note;
@@ -38,12 +38,12 @@ impl Notes {
     pub fn op(&self, name: &Name, with_text: bool) -> Option<Op> {
         let note = self.0.get(name)?;
         let text = if with_text { note.text.clone() } else { Name::default() };
-        Some(Op::Note { name: name.clone(), version: note.version, text })
+        Some(Op::Register { name: name.clone(), version: note.version, text })
     }
 
     /// Takes what a server holds. Returns whether that changed the note, and whether the server
     /// is behind.
-    pub fn merge(&mut self, name: &str, stored: Note) -> (bool, bool) {
+    pub fn merge(&mut self, name: &str, stored: Register) -> (bool, bool) {
         let Some(known) = self.0.get_mut(name) else {
             return (false, false);
         };

@@ -1,19 +1,19 @@
 //! The life of a question: looking at, extending or releasing a lease by its token.
 
-use super::{Event, Keeper, set_timer};
+use super::{Event, LeaseClient, set_timer};
 use crate::protocol::Id;
+use crate::protocol::acquisition::Loss;
+use crate::protocol::command::{Answer, Command, PendingCommand, Response};
 use crate::protocol::link::Queue;
-use crate::protocol::query::{Answer, Query, Question, Response};
-use crate::protocol::tenancy::Loss;
 use crate::protocol::time::Moment;
 use crate::protocol::wire::Ownership;
 
-impl Keeper {
-    pub fn put(&mut self, mut question: Question) -> Id {
+impl LeaseClient {
+    pub fn submit(&mut self, mut question: Command) -> Id {
         let own = match &mut question {
-            Question::Extend { name, token, .. } => self.holding(name, *token).map(|held| self.ownership(held)),
-            Question::Revoke { name, token } => {
-                let is_guarded = |held: &Id| self.tenancies.get(held).is_some_and(|tenancy| tenancy.guarded);
+            Command::Extend { name, token, .. } => self.holding(name, *token).map(|held| self.ownership(held)),
+            Command::Revoke { name, token } => {
+                let is_guarded = |held: &Id| self.acquisitions.get(held).is_some_and(|acquisition| acquisition.guarded);
                 self.holding(name, *token).filter(|held| !is_guarded(held)).map(|held| {
                     let own = self.ownership(held);
                     *name = self.held(held).0.clone();
@@ -22,11 +22,12 @@ impl Keeper {
                     own
                 })
             }
-            Question::Peek { .. } | Question::Nominate { .. } => None,
+            Command::Peek { .. } | Command::Nominate { .. } => None,
         };
         let (id, attempt) = (self.next_id(), self.random_id());
         let responses = vec![Response::Silent; self.links.len()];
-        self.queries.insert(id, Query { question, attempt, own, responses, repeated: false, timer: None, tries: 0 });
+        self.queries
+            .insert(id, PendingCommand { question, attempt, own, responses, repeated: false, timer: None, tries: 0 });
         self.put_again(id);
         id
     }
@@ -36,7 +37,7 @@ impl Keeper {
             Some(own) => {
                 Ownership { owner: own.lease.owner, attempt: own.lease.attempt, length: Some(own.lease.length) }
             }
-            None => Ownership { owner: self.tenancies[&held].stake.owner, attempt: None, length: None },
+            None => Ownership { owner: self.acquisitions[&held].attempt.owner, attempt: None, length: None },
         };
         (ownership, self.held(held).1.deadline)
     }
@@ -55,7 +56,7 @@ impl Keeper {
         let Some(query) = self.queries.get_mut(&id) else { return };
         if let Some(answer) = query.answer(now, majority) {
             let query = self.end_query(id).expect("it has just been answered");
-            if let (Question::Extend { name, .. }, Answer::Extended(grant)) = (&query.question, &answer) {
+            if let (Command::Extend { name, .. }, Answer::Extended(grant)) = (&query.question, &answer) {
                 self.keep_extended(name, &query, *grant, now);
             }
             self.events.push_back(Event::Answered(id, answer));
@@ -68,11 +69,11 @@ impl Keeper {
         }
     }
 
-    pub(super) fn end_query(&mut self, id: Id) -> Option<Query> {
+    pub(super) fn end_query(&mut self, id: Id) -> Option<PendingCommand> {
         let mut query = self.queries.remove(&id)?;
         set_timer(&mut self.timers, &mut query.timer, id, None);
         // This agent has let go of the lease, so each server must hear of that in the end.
-        let is_own_release = matches!(query.question, Question::Revoke { .. }) && query.own.is_some();
+        let is_own_release = matches!(query.question, Command::Revoke { .. }) && query.own.is_some();
         for (response, link) in query.responses.iter().zip(&mut self.links) {
             link.dequeue(id);
             if is_own_release && !matches!(response, Response::Done) {

@@ -1,18 +1,18 @@
 //! All of one agent's leases, across all of its servers.
 
-mod asks;
+mod acquisitions;
 mod calls;
+mod commands;
 mod copying;
 mod own;
-mod questions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
+use super::acquisition::{Acquisition, Grant, Loss};
+use super::command::{Answer, PendingCommand};
 use super::fixed::OwnLeases;
-use super::link::{Link, Sighting};
-use super::notes::{Note, Notes};
-use super::query::{Answer, Query};
-use super::tenancy::{Grant, Loss, Tenancy};
+use super::link::{Link, ObservedLeader};
+use super::registers::{Register, Registers};
 use super::time::{Micros, Moment, Timing};
 use super::wire::{HoldBack, LEADER, LOCK_PREFIX, Name, Record};
 use super::{Id, agreed, reached_by};
@@ -27,22 +27,22 @@ pub enum Event {
     /// Ends an ask, because the group holds too many leases.
     Full(Id),
     Answered(Id, Answer),
-    NoteChanged(Name),
+    RegisterChanged(Name),
 }
 
 /// What a majority of servers has lately said of the group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outlook {
+pub struct GroupView {
     pub reachable: bool,
     pub hold_back: Option<HoldBack>,
-    pub leader: Option<Sighting>,
+    pub leader: Option<ObservedLeader>,
 }
 
 /// The rules as a state machine.
 ///
-/// Its driver starts what [`Keeper::poll_check`] and [`Keeper::poll_call`] ask for, reports how each
-/// ended, drains [`Keeper::poll_event`], and calls [`Keeper::advance`] by [`Keeper::next_wake`].
-pub struct Keeper {
+/// Its driver starts what [`LeaseClient::poll_check`] and [`LeaseClient::poll_call`] ask for, reports how each
+/// ended, drains [`LeaseClient::poll_event`], and calls [`LeaseClient::advance`] by [`LeaseClient::next_wake`].
+pub struct LeaseClient {
     timing: Timing,
     rng: fastrand::Rng,
     links: Vec<Link>,
@@ -51,10 +51,10 @@ pub struct Keeper {
     has_left: bool,
     last_id: Id,
     highest_token: u64,
-    tenancies: BTreeMap<Id, Tenancy>,
+    acquisitions: BTreeMap<Id, Acquisition>,
     own: OwnLeases,
     /// Tenancies that each beat renews or tries again.
-    lively: BTreeSet<Id>,
+    active: BTreeSet<Id>,
     /// Local waiters by name. Only the first of each line asks Redis.
     lines: HashMap<Name, VecDeque<Id>>,
     /// All that is held, renewed or fixed.
@@ -63,13 +63,13 @@ pub struct Keeper {
     locks: BTreeSet<(Moment, Id)>,
     /// The ask for leadership, which goes first in every call.
     candidacy: Option<Id>,
-    queries: BTreeMap<Id, Query>,
+    queries: BTreeMap<Id, PendingCommand>,
     timers: BTreeSet<(Moment, Id)>,
-    notes: Notes,
+    notes: Registers,
     events: VecDeque<Event>,
 }
 
-impl Keeper {
+impl LeaseClient {
     /// `seed` must differ between agents, as owners are drawn from it.
     pub fn new(timing: Timing, servers: usize, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -81,16 +81,16 @@ impl Keeper {
             links: (0..servers).map(|_| Link::default()).collect(),
             last_id: 0,
             highest_token: 0,
-            tenancies: BTreeMap::new(),
+            acquisitions: BTreeMap::new(),
             own: OwnLeases::default(),
-            lively: BTreeSet::new(),
+            active: BTreeSet::new(),
             lines: HashMap::new(),
             by_token: BTreeSet::new(),
             locks: BTreeSet::new(),
             candidacy: None,
             queries: BTreeMap::new(),
             timers: BTreeSet::new(),
-            notes: Notes::default(),
+            notes: Registers::default(),
             events: VecDeque::new(),
         }
     }
@@ -123,7 +123,7 @@ impl Keeper {
         links.chain(timer).chain(fading).min().unwrap_or(Moment::NEVER)
     }
 
-    pub fn outlook(&self, now: Moment) -> Outlook {
+    pub fn view(&self, now: Moment) -> GroupView {
         let majority = self.majority();
         let up = self.links.iter().filter(|link| link.is_up(now, self.timing));
         let reachable = up.clone().count() >= majority;
@@ -134,9 +134,9 @@ impl Keeper {
         let leader = agreed(majority, recent.clone().map(|sighting| &sighting.record)).and_then(|record| {
             let theirs = recent.filter(|sighting| sighting.record.owner == record.owner);
             let until = reached_by(majority, theirs.map(|sighting| sighting.until))?;
-            Some(Sighting { record: record.clone(), until })
+            Some(ObservedLeader { record: record.clone(), until })
         });
-        Outlook { reachable, hold_back: cause.filter(|_| reachable && open < majority).cloned(), leader }
+        GroupView { reachable, hold_back: cause.filter(|_| reachable && open < majority).cloned(), leader }
     }
 
     pub fn is_up(&self, server: usize, now: Moment) -> bool {
@@ -150,8 +150,8 @@ impl Keeper {
 
     /// Gives back all but the fixed leases, and any part in the group. Nothing is granted after this.
     pub fn leave(&mut self) {
-        for id in self.tenancies.keys().copied().collect::<Vec<_>>() {
-            if self.tenancies[&id].grant().is_some() {
+        for id in self.acquisitions.keys().copied().collect::<Vec<_>>() {
+            if self.acquisitions[&id].grant().is_some() {
                 self.events.push_back(Event::Lost(id, Loss::Released));
             }
             self.end(id);
@@ -163,7 +163,7 @@ impl Keeper {
     }
 
     pub fn is_renewing(&self) -> bool {
-        self.lively.iter().any(|id| self.tenancies[id].grant().is_some())
+        self.active.iter().any(|id| self.acquisitions[id].grant().is_some())
     }
 
     /// The locks that this agent holds, oldest first, and since when.
@@ -174,7 +174,7 @@ impl Keeper {
         })
     }
 
-    pub fn note(&self, name: &str) -> Option<&Note> {
+    pub fn register(&self, name: &str) -> Option<&Register> {
         self.notes.get(name)
     }
 
@@ -182,19 +182,19 @@ impl Keeper {
     ///
     /// A note is read with every try at the lease of the same name, and is stored before any release
     /// that follows it. So a new holder has what the last one wrote.
-    pub fn write_note(&mut self, name: Name, note: Note) {
+    pub fn write_register(&mut self, name: Name, note: Register) {
         for link in &mut self.links {
             link.sync_note(&name, true);
         }
         self.notes.write(name, note);
     }
 
-    pub fn forget_note(&mut self, name: &str) {
+    pub fn forget_register(&mut self, name: &str) {
         self.notes.forget(name);
     }
 
     /// A leader stays named for a moment past its known expiry, while the agent looks again.
-    fn forgotten_at(&self, sighting: &Sighting) -> Moment {
+    fn forgotten_at(&self, sighting: &ObservedLeader) -> Moment {
         sighting.until + self.timing.beat() / 4
     }
 
@@ -213,10 +213,12 @@ impl Keeper {
 
     /// Whether the agent does more than wait for leadership.
     fn is_active(&self) -> bool {
-        let busy = |tenancy: &Tenancy| {
-            &*tenancy.stake.name != LEADER || tenancy.stored().count() >= self.majority() || tenancy.grant().is_some()
+        let busy = |acquisition: &Acquisition| {
+            &*acquisition.attempt.name != LEADER
+                || acquisition.stored().count() >= self.majority()
+                || acquisition.grant().is_some()
         };
-        !self.queries.is_empty() || !self.own.is_empty() || self.tenancies.values().any(busy)
+        !self.queries.is_empty() || !self.own.is_empty() || self.acquisitions.values().any(busy)
     }
 
     /// `id` must be listed.
@@ -224,8 +226,8 @@ impl Keeper {
         match self.own.get(id) {
             Some(own) => (&own.name, own.grant()),
             None => {
-                let tenancy = &self.tenancies[&id];
-                (&tenancy.stake.name, tenancy.grant().expect("only what is held is listed"))
+                let acquisition = &self.acquisitions[&id];
+                (&acquisition.attempt.name, acquisition.grant().expect("only what is held is listed"))
             }
         }
     }

@@ -1,10 +1,10 @@
 //! What a copier does with what it reads.
 
-use super::Keeper;
-use crate::protocol::tenancy::{Exchange, Loss};
+use super::LeaseClient;
+use crate::protocol::acquisition::{Exchange, Loss};
 use crate::protocol::wire::{Outcome, Record, Tombstone};
 
-impl Keeper {
+impl LeaseClient {
     pub(super) fn on_read(&mut self, server: usize, exchange: Exchange, outcome: Outcome) {
         // The epoch ended with this very call, so what it read may lack anything.
         if !self.links[server].copies.is_copier() {

@@ -3,14 +3,14 @@
 use tokio::sync::watch;
 
 #[derive(Default)]
-pub struct Work(watch::Sender<()>);
+pub struct WaitGroup(watch::Sender<()>);
 
 /// One piece of work, until it is dropped.
-pub struct Working(#[expect(dead_code, reason = "counted, never read")] watch::Receiver<()>);
+pub struct InProgress(#[expect(dead_code, reason = "counted, never read")] watch::Receiver<()>);
 
-impl Work {
-    pub fn begin(&self) -> Working {
-        Working(self.0.subscribe())
+impl WaitGroup {
+    pub fn begin(&self) -> InProgress {
+        InProgress(self.0.subscribe())
     }
 
     pub fn count(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use super::clock::ServerClock;
 use super::time::{Micros, Moment, Timing, drift};
-use super::wire::{HoldBack, Memory, Reply};
+use super::wire::{EpochEvidence, HoldBack, Reply};
 
 /// An address that swings back to an earlier server shows one of these again.
 const SUSPECTS_KEPT: usize = 4;
@@ -20,9 +20,9 @@ pub enum Continuity {
 }
 
 #[derive(Default)]
-pub struct History {
+pub struct EpochTracker {
     epoch: u64,
-    suspects: Vec<u64>,
+    retired_epochs: Vec<u64>,
     pub clock: ServerClock,
     last_seen: Micros,
     longest: Micros,
@@ -33,18 +33,18 @@ pub struct History {
     pub hold_back: Option<HoldBack>,
 }
 
-impl History {
+impl EpochTracker {
     /// `checked` is the start of the last check that found this server to be the primary.
-    pub fn recall(&self, now: Moment, checked: Moment, timing: Timing) -> Memory {
+    pub fn recall(&self, now: Moment, checked: Moment, timing: Timing) -> EpochEvidence {
         // A token follows the clock or the one before, and a deposed primary grants for one more lease.
         let token_ceiling = self.last_token.map_or(0, |(token, at)| {
             let span = now.since(at) + self.longest;
             (self.last_seen + span + drift(span)).max(token + span / FASTEST_GRANT)
         });
         let waited = self.held_since.map_or(0, |since| checked.since(since));
-        Memory {
+        EpochEvidence {
             epoch: self.epoch,
-            suspects: self.suspects.clone(),
+            retired_epochs: self.retired_epochs.clone(),
             last_seen: self.last_seen,
             longest: self.longest,
             token_ceiling,
@@ -79,9 +79,9 @@ impl History {
     }
 
     fn suspect_epoch(&mut self) {
-        if self.epoch != 0 && !self.suspects.contains(&self.epoch) {
-            self.suspects.insert(0, self.epoch);
-            self.suspects.truncate(SUSPECTS_KEPT);
+        if self.epoch != 0 && !self.retired_epochs.contains(&self.epoch) {
+            self.retired_epochs.insert(0, self.epoch);
+            self.retired_epochs.truncate(SUSPECTS_KEPT);
         }
     }
 
@@ -110,7 +110,7 @@ mod tests {
             leader: None,
             outcomes: Vec::new(),
         };
-        let mut history = History::default();
+        let mut history = EpochTracker::default();
         history.learn(Moment(0), Moment(0), &reply, timing);
         let now = Moment(2 * timing.lease);
         assert!(history.recall(now, Moment(timing.lease - 1), timing).waited < timing.lease);

@@ -1,14 +1,14 @@
 //! Exchanges with the servers: filling each call, and digesting what comes back.
 
-use super::{Event, Keeper};
+use super::{Event, LeaseClient};
 use crate::protocol::Id;
-use crate::protocol::history::Continuity;
-use crate::protocol::link::{Call, Checked, Queue, Sent, Sighting};
-use crate::protocol::notes::Note;
-use crate::protocol::query::Response;
-use crate::protocol::tenancy::{Exchange, Phase, Stored, Vote};
+use crate::protocol::acquisition::{Ack, Exchange, Phase, Vote};
+use crate::protocol::command::Response;
+use crate::protocol::epoch::Continuity;
+use crate::protocol::link::{Call, Checked, ObservedLeader, Queue, Sent};
+use crate::protocol::registers::Register;
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{CAPACITY, LEADER, Notice, Op, Outcome, Reply, Request, State};
+use crate::protocol::wire::{CAPACITY, Hint, LEADER, Op, Outcome, Reply, Request, State};
 
 /// Keeps one script run to a millisecond or two.
 const OPS_PER_CALL: usize = 128;
@@ -29,7 +29,7 @@ impl Batch {
     }
 }
 
-impl Keeper {
+impl LeaseClient {
     /// Whether to ask afresh who the primary is, and connect to it. Report to [`Self::on_check`].
     pub fn poll_check(&mut self, server: usize, now: Moment) -> bool {
         let active = self.is_active();
@@ -49,7 +49,7 @@ impl Keeper {
     pub(super) fn take_turns(&mut self, now: Moment) {
         for server in 0..self.links.len() {
             for notice in self.links[server].crowd.take_due(now) {
-                self.heed(server, notice);
+                self.handle_hint(server, notice);
             }
             if !self.is_active() && self.links[server].skip_check(now, self.timing, &mut self.rng) {
                 self.beat(server);
@@ -68,8 +68,8 @@ impl Keeper {
         link.retry_deferred();
         // One server's beat is enough to pace the waiters.
         let paces = self.links.iter().position(|link| link.connected) == Some(server);
-        for id in self.lively.clone() {
-            match self.tenancies[&id].phase {
+        for id in self.active.clone() {
+            match self.acquisitions[&id].phase {
                 Phase::Resting if paces => self.try_now(id),
                 Phase::Resting => {}
                 Phase::Asking { .. } => self.links[server].enqueue(Queue::Asks, id),
@@ -85,13 +85,14 @@ impl Keeper {
             return None;
         }
         let batch = self.fill(server, now);
-        let leads = self.candidacy.is_some_and(|id| self.tenancies[&id].grant().is_some());
+        let leads = self.candidacy.is_some_and(|id| self.acquisitions[&id].grant().is_some());
         let link = &mut self.links[server];
         let look = std::mem::take(&mut link.look);
         if batch.ops.is_empty() && !look {
             return None;
         }
-        let acquires = batch.ops.iter().filter(|op| matches!(op, Op::Acquire { stake, .. } if &*stake.name != LEADER));
+        let acquires =
+            batch.ops.iter().filter(|op| matches!(op, Op::Acquire { attempt, .. } if &*attempt.name != LEADER));
         let releases = batch.ops.iter().filter(|op| matches!(op, Op::Revoke { own: Some(_), .. }));
         let growth = acquires.count().saturating_sub(releases.count()) as u64;
         link.is_leaving = false;
@@ -116,7 +117,7 @@ impl Keeper {
         let link = &mut self.links[server];
         for (name, with_text) in std::mem::take(&mut link.notes) {
             if let Some(op) = self.notes.op(&name, with_text) {
-                batch.push(op, Sent::Note { name, with_text });
+                batch.push(op, Sent::Register { name, with_text });
             }
         }
         for op in link.give_backs.drain(..link.give_backs.len().min(OPS_PER_CALL / 2)) {
@@ -150,19 +151,19 @@ impl Keeper {
 
     fn add(&mut self, batch: &mut Batch, server: usize, id: Id, now: Moment) {
         if let Some(query) = self.queries.get(&id) {
-            return batch.push(query.op(now), Sent::Query(id));
+            return batch.push(query.op(now), Sent::PendingCommand(id));
         }
         if let Some(op) = self.own.get(id).and_then(|own| own.write_back(server, now)) {
             return batch.push(op, Sent::WriteBack(id));
         }
-        let Some(tenancy) = self.tenancies.get_mut(&id) else { return };
-        let Some(op) = tenancy.op(server, now) else { return };
-        let name = &tenancy.stake.name;
-        if let Some(note) = self.notes.op(name, false).filter(|_| tenancy.grant().is_none()) {
-            batch.push(note, Sent::Note { name: name.clone(), with_text: false });
+        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
+        let Some(op) = acquisition.op(server, now) else { return };
+        let name = &acquisition.attempt.name;
+        if let Some(note) = self.notes.op(name, false).filter(|_| acquisition.grant().is_none()) {
+            batch.push(note, Sent::Register { name: name.clone(), with_text: false });
         }
-        tenancy.seats[server].touched = true;
-        batch.push(op, Sent::Tenancy { id, owner: tenancy.stake.owner });
+        acquisition.seats[server].touched = true;
+        batch.push(op, Sent::Acquisition { id, owner: acquisition.attempt.owner });
     }
 
     /// The call failed or timed out, or the connection closed while idle.
@@ -180,8 +181,8 @@ impl Keeper {
         for sent in call.ops.into_iter().rev() {
             match sent {
                 Sent::GiveBack(op) => link.give_backs.push_front(op),
-                Sent::Note { name, with_text } => link.sync_note(&name, with_text),
-                Sent::Query(id) => {
+                Sent::Register { name, with_text } => link.sync_note(&name, with_text),
+                Sent::PendingCommand(id) => {
                     let Some(query) = self.queries.get_mut(&id) else { continue };
                     query.repeated = true;
                     link.enqueue(Queue::Asks, id);
@@ -190,10 +191,10 @@ impl Keeper {
                 // The next reply asks for it again.
                 Sent::CopyRead => {}
                 Sent::WriteBack(id) => link.enqueue(Queue::WriteBacks, id),
-                Sent::Tenancy { id, .. } => {
-                    let Some(tenancy) = self.tenancies.get_mut(&id) else { continue };
-                    tenancy.seats[server].doubted = true;
-                    link.enqueue(if tenancy.grant().is_some() { Queue::Renewals } else { Queue::Asks }, id);
+                Sent::Acquisition { id, .. } => {
+                    let Some(acquisition) = self.acquisitions.get_mut(&id) else { continue };
+                    acquisition.seats[server].doubted = true;
+                    link.enqueue(if acquisition.grant().is_some() { Queue::Renewals } else { Queue::Asks }, id);
                 }
             }
         }
@@ -215,19 +216,19 @@ impl Keeper {
             return self.requeue(server, call);
         }
         let leader = reply.leader.filter(|record| record.state != State::Reserved && record.expires_at > reply.now);
-        link.sighting = leader.map(|record| Sighting { until: now + (record.expires_at - reply.now), record });
+        link.sighting = leader.map(|record| ObservedLeader { until: now + (record.expires_at - reply.now), record });
         link.look_at = link.sighting.as_ref().map(|sighting| sighting.until + 1_000);
         if continuity == Continuity::NewEpoch {
             self.start_epoch(server);
         }
         let exchange = Exchange { sent: call.sent, received: now, checked, server_now: reply.now };
         for (sent, outcome) in call.ops.into_iter().zip(reply.outcomes) {
-            self.digest(server, exchange, sent, outcome);
+            self.handle_outcome(server, exchange, sent, outcome);
         }
         if was_held_back && reply.hold_back.is_none() {
             self.links[server].retry_deferred();
-            for id in self.lively.clone() {
-                self.stir(id);
+            for id in self.active.clone() {
+                self.retry(id);
             }
             for id in self.queries.keys() {
                 self.links[server].enqueue(Queue::Asks, *id);
@@ -251,15 +252,15 @@ impl Keeper {
             query.responses[server] = Response::Silent;
             link.enqueue(Queue::Asks, *id);
         }
-        for id in self.lively.clone() {
-            match self.tenancies[&id].grant() {
+        for id in self.active.clone() {
+            match self.acquisitions[&id].grant() {
                 Some(_) => self.links[server].enqueue(Queue::Renewals, id),
                 None => self.try_now(id),
             }
         }
     }
 
-    fn digest(&mut self, server: usize, exchange: Exchange, sent: Sent, outcome: Outcome) {
+    fn handle_outcome(&mut self, server: usize, exchange: Exchange, sent: Sent, outcome: Outcome) {
         let now = exchange.received;
         if let Outcome::Buried(tombstone) = &outcome {
             self.on_tombstone(server, exchange, tombstone.clone());
@@ -267,15 +268,15 @@ impl Keeper {
         let link = &mut self.links[server];
         match sent {
             Sent::GiveBack(op) => link.gave_back(op, exchange.sent),
-            Sent::Note { name, .. } => {
-                let Outcome::Note { version, text } = outcome else { return };
-                let (changed, behind) = self.notes.merge(&name, Note { version, text });
+            Sent::Register { name, .. } => {
+                let Outcome::Register { version, text } = outcome else { return };
+                let (changed, behind) = self.notes.merge(&name, Register { version, text });
                 if behind {
                     link.sync_note(&name, true);
                 }
-                self.events.extend(changed.then_some(Event::NoteChanged(name)));
+                self.events.extend(changed.then_some(Event::RegisterChanged(name)));
             }
-            Sent::Query(id) => {
+            Sent::PendingCommand(id) => {
                 let Some(query) = self.queries.get_mut(&id) else { return };
                 if !matches!(query.responses[server], Response::Done) {
                     query.responses[server] = Response::new(outcome, exchange, self.timing);
@@ -285,19 +286,18 @@ impl Keeper {
             Sent::CopyWriteBack(key) => link.copies.on_written_back(key, &outcome),
             Sent::CopyRead => self.on_read(server, exchange, outcome),
             Sent::WriteBack(id) => self.on_written_back(server, id, &outcome),
-            Sent::Tenancy { id, owner } => {
-                let current = self.tenancies.get_mut(&id);
-                let Some(tenancy) = current.filter(|t| t.stake.owner == owner && t.phase != Phase::Resting) else {
+            Sent::Acquisition { id, owner } => {
+                let current = self.acquisitions.get_mut(&id);
+                let Some(acquisition) = current.filter(|t| t.attempt.owner == owner && t.phase != Phase::Resting)
+                else {
                     return;
                 };
-                let held = tenancy.grant().is_some();
-                let seat = &mut tenancy.seats[server];
-                seat.touched = held
-                    || seat.doubted
-                    || matches!(seat.vote, Vote::Stored(_))
-                    || matches!(outcome, Outcome::Yours(_));
+                let held = acquisition.grant().is_some();
+                let seat = &mut acquisition.seats[server];
+                seat.touched =
+                    held || seat.doubted || matches!(seat.vote, Vote::Ack(_)) || matches!(outcome, Outcome::Yours(_));
                 seat.vote = match outcome {
-                    Outcome::Yours(record) => Vote::Stored(Stored::new(&record, exchange, self.timing, false)),
+                    Outcome::Yours(record) => Vote::Ack(Ack::new(&record, exchange, self.timing, false)),
                     Outcome::Taken(record) if record.state != State::Reserved => {
                         let (watch, live) =
                             (link.history.clock.watch_for(record.length), record.expires_at > exchange.server_now);
@@ -318,26 +318,26 @@ impl Keeper {
         }
     }
 
-    pub fn on_notice(&mut self, server: usize, now: Moment, notice: Notice) {
+    pub fn on_hint(&mut self, server: usize, now: Moment, notice: Hint) {
         let urgent = match self.is_active() {
             true => Some(notice),
             false => self.links[server].crowd.put_off(notice, now, self.timing, &mut self.rng),
         };
         if let Some(notice) = urgent {
-            self.heed(server, notice);
+            self.handle_hint(server, notice);
         }
     }
 
-    fn heed(&mut self, server: usize, notice: Notice) {
+    fn handle_hint(&mut self, server: usize, notice: Hint) {
         let link = &mut self.links[server];
         match notice {
-            Notice::Changed => link.look = true,
-            Notice::Noted { name } => link.sync_note(&name, false),
-            Notice::Freed { name, token, owner } => {
+            Hint::Changed => link.look = true,
+            Hint::RegisterChanged { name } => link.sync_note(&name, false),
+            Hint::Freed { name, token, owner } => {
                 link.look |= &*name == LEADER;
                 self.on_released(&name, token, owner);
                 if let Some(&first) = self.lines.get(&name).and_then(|line| line.front()) {
-                    self.stir(first);
+                    self.retry(first);
                 }
             }
         }

@@ -1,38 +1,38 @@
 //! The life of a fixed lease once it is granted: written back after each loss, until it ends.
 
-use super::Keeper;
+use super::LeaseClient;
 use crate::protocol::Id;
+use crate::protocol::acquisition::{Acquisition, Grant, Loss, Vote};
+use crate::protocol::command::{PendingCommand, Response};
 use crate::protocol::fixed::{FixedLease, OwnLease, Servers};
 use crate::protocol::link::Queue;
-use crate::protocol::query::{Query, Response};
-use crate::protocol::tenancy::{Grant, Loss, Tenancy, Vote};
 use crate::protocol::time::Moment;
 use crate::protocol::wire::{Kind, Name, Op, Outcome};
 
-impl Keeper {
-    pub(super) fn keep_granted(&mut self, id: Id, tenancy: Tenancy, grant: Grant, now: Moment) {
+impl LeaseClient {
+    pub(super) fn keep_granted(&mut self, id: Id, acquisition: Acquisition, grant: Grant, now: Moment) {
         let mut stored_on = Servers::default();
-        for (server, seat) in tenancy.seats.iter().enumerate() {
-            stored_on.set(server, matches!(seat.vote, Vote::Stored(stored) if stored.token == grant.token));
+        for (server, seat) in acquisition.seats.iter().enumerate() {
+            stored_on.set(server, matches!(seat.vote, Vote::Ack(stored) if stored.token == grant.token));
         }
-        let ends = tenancy.stored().map(|stored| stored.ends).fold(grant.deadline, Moment::max);
-        let stake = tenancy.stake;
+        let ends = acquisition.stored().map(|stored| stored.ends).fold(grant.deadline, Moment::max);
+        let attempt = acquisition.attempt;
         let lease = FixedLease {
-            kind: stake.kind,
+            kind: attempt.kind,
             token: grant.token,
-            length: stake.length,
-            owner: stake.owner,
-            attempt: Some(stake.owner),
+            length: attempt.length,
+            owner: attempt.owner,
+            attempt: Some(attempt.owner),
             holder: None,
             ends,
         };
         let (deadline, refused_by) = (grant.deadline, Servers::default());
-        self.keep(id, OwnLease { name: stake.name, lease, deadline, since: now, stored_on, refused_by });
+        self.keep(id, OwnLease { name: attempt.name, lease, deadline, since: now, stored_on, refused_by });
     }
 
     /// Whoever extends a lease writes it back from then on. It gets an id that no caller has, so that a
     /// caller who leaves cannot give it back.
-    pub(super) fn keep_extended(&mut self, name: &Name, query: &Query, grant: Grant, now: Moment) {
+    pub(super) fn keep_extended(&mut self, name: &Name, query: &PendingCommand, grant: Grant, now: Moment) {
         let mut lease = FixedLease {
             kind: Kind::Fixed,
             token: grant.token,

@@ -1,12 +1,12 @@
 //! A question about a lease that any agent may put, and how a majority answers it.
 
-use super::tenancy::{Exchange, Grant, Stored};
+use super::acquisition::{Ack, Exchange, Grant};
 use super::time::{Micros, Moment, Timing};
 use super::wire::{Name, Op, Outcome, Ownership, Record};
 use super::{agreed, reached_by};
 
 #[derive(Clone, Debug)]
-pub enum Question {
+pub enum Command {
     Peek {
         name: Name,
     },
@@ -43,13 +43,13 @@ pub enum Response {
     Gone,
     Done,
     Held { record: Record, left: Micros },
-    Extended { record: Record, stored: Stored },
+    Extended { record: Record, stored: Ack },
 }
 
 impl Response {
     pub fn new(outcome: Outcome, exchange: Exchange, timing: Timing) -> Self {
         match outcome {
-            Outcome::Yours(record) => Self::Extended { stored: Stored::new(&record, exchange, timing, true), record },
+            Outcome::Yours(record) => Self::Extended { stored: Ack::new(&record, exchange, timing, true), record },
             Outcome::Taken(record) => {
                 Self::Held { left: record.expires_at.saturating_sub(exchange.server_now), record }
             }
@@ -60,8 +60,8 @@ impl Response {
     }
 }
 
-pub struct Query {
-    pub question: Question,
+pub struct PendingCommand {
+    pub question: Command,
     /// Names this request in the record of a lease that it extends.
     pub attempt: u64,
     /// If this agent held the token when the question was put, with the lease's deadline.
@@ -73,17 +73,17 @@ pub struct Query {
     pub tries: u32,
 }
 
-impl Query {
+impl PendingCommand {
     pub fn op(&self, now: Moment) -> Op {
         match self.question.clone() {
-            Question::Peek { name } => Op::Peek { name },
-            Question::Extend { name, token, length } => {
+            Command::Peek { name } => Op::Peek { name },
+            Command::Extend { name, token, length } => {
                 // Past its deadline, the lease may have gone to another whose write-back is still to come.
                 let own = self.own.filter(|(_, deadline)| now < *deadline).map(|(own, _)| own);
                 Op::Extend { name, token, length, attempt: self.attempt, own }
             }
-            Question::Revoke { name, token } => Op::Revoke { name, token, own: self.own.map(|(own, _)| own) },
-            Question::Nominate { name, nominee } => Op::Nominate { name, nominee },
+            Command::Revoke { name, token } => Op::Revoke { name, token, own: self.own.map(|(own, _)| own) },
+            Command::Nominate { name, nominee } => Op::Nominate { name, nominee },
         }
     }
 
@@ -91,7 +91,7 @@ impl Query {
         self.responses.iter().filter(|response| matches(response)).count()
     }
 
-    fn extensions(&self) -> impl Iterator<Item = Stored> + Clone {
+    fn extensions(&self) -> impl Iterator<Item = Ack> + Clone {
         self.responses.iter().filter_map(|response| match response {
             Response::Extended { stored, .. } => Some(*stored),
             _ => None,
@@ -115,7 +115,7 @@ impl Query {
         }
         let done = self.count(|response| matches!(response, Response::Done));
         let gone = self.count(|response| matches!(response, Response::Gone));
-        let undone = self.repeated && matches!(self.question, Question::Revoke { .. });
+        let undone = self.repeated && matches!(self.question, Command::Revoke { .. });
         if done + gone >= majority && (done > 0 || undone) {
             return Some(Answer::Done);
         }

@@ -61,10 +61,17 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
     let election =
         Rc::new(Election::new(leases.clone(), fitness.clone(), &id, host_name(), settings.release_on_delete));
     let work = Rc::new(WaitGroup::default());
-    let jobs = Rc::new(Jobs::new(election.clone(), work.clone()));
+    let jobs = Rc::new(Jobs::new(leases.clone(), fitness.clone(), election.clone(), work.clone()));
     let locks = Rc::new(Locks::new(leases.clone(), work.clone()));
-    let services =
-        Services { group, election: election.clone(), locks, claims: Claims::new(leases.clone()), jobs: jobs.clone() };
+    let services = Services {
+        group,
+        leases: leases.clone(),
+        fitness: fitness.clone(),
+        election: election.clone(),
+        locks,
+        claims: Claims::new(leases.clone()),
+        jobs: jobs.clone(),
+    };
     let api = Rc::new(Api::new(services, metrics));
 
     let mut vital: Vec<Vital> = vec![
@@ -73,12 +80,12 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
         ("the metrics listener", http::serve(metrics_listeners, Port::Metrics, api).boxed_local()),
     ];
     if let Some(probe) = settings.app_probe {
-        let election = election.clone();
-        vital.push(("the app probe", async move { probe.run(&election).await }.boxed_local()));
+        let (fitness, election) = (fitness.clone(), election.clone());
+        vital.push(("the app probe", async move { probe.run(&fitness, &election).await }.boxed_local()));
     }
     if let Some(pod) = pod.clone() {
-        let election = election.clone();
-        vital.push(("the pod watch", async move { pod.run(&election).await }.boxed_local()));
+        let (fitness, election) = (fitness.clone(), election.clone());
+        vital.push(("the pod watch", async move { pod.run(&fitness, &election).await }.boxed_local()));
     }
     if let Some(file) = file {
         let reloader = Reloader::new(file, jobs).map_err(|cause| format!("cannot follow the config file: {cause}"))?;

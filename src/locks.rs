@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::leases::{Lease, Leases, Standing};
+use crate::leases::{Lease, Leases, Standing, Undecided};
 use crate::protocol::wire::{Kind, LOCK_PREFIX, Name, Record};
 use crate::protocol::{Acquire, Answer, Command, Grant, Micros};
 use crate::wait_group::{InProgress, WaitGroup};
@@ -16,8 +16,7 @@ pub const MOST_HELD_OPEN: usize = 16_384;
 /// Why a lock or a claim was not granted.
 pub enum Refusal {
     Taken(Record),
-    /// Redis is away or holding back.
-    CannotTell,
+    CannotTell(Undecided),
     Full,
 }
 
@@ -37,7 +36,7 @@ pub async fn try_for(leases: &Leases, ask: Acquire, patience: Duration) -> Resul
             }
         }
     };
-    timeout(patience, decided).await.unwrap_or(Err(Refusal::CannotTell))
+    timeout(patience, decided).await.unwrap_or_else(|_| Err(Refusal::CannotTell(leases.why_undecided())))
 }
 
 /// How long a lock lasts.
@@ -67,6 +66,11 @@ impl Locks {
         Self { leases, open: WaitGroup::default(), work }
     }
 
+    /// Long enough to wait out a hold-back.
+    pub fn default_patience(&self) -> Duration {
+        2 * self.leases.lease_length()
+    }
+
     pub async fn take(
         &self,
         name: &str,
@@ -93,18 +97,24 @@ impl Locks {
         OpenLock { lease, _counted: [self.open.begin(), self.work.begin()] }
     }
 
-    pub async fn holder(&self, name: &str) -> Answer {
-        self.leases.submit(Command::Peek { name: field(name) }).await
+    pub async fn holder(&self, name: &str, patience: Duration) -> Result<Answer, Undecided> {
+        self.leases.submit_within(patience, Command::Peek { name: field(name) }).await
     }
 
     /// Without a `ttl`, the lock gets the one that it was last given.
-    pub async fn extend(&self, name: &str, token: u64, ttl: Option<Duration>) -> Answer {
+    pub async fn extend(
+        &self,
+        name: &str,
+        token: u64,
+        ttl: Option<Duration>,
+        patience: Duration,
+    ) -> Result<Answer, Undecided> {
         let length = ttl.map_or(0, |ttl| ttl.as_micros() as Micros);
-        self.leases.submit(Command::Extend { name: field(name), token, length }).await
+        self.leases.submit_within(patience, Command::Extend { name: field(name), token, length }).await
     }
 
-    pub async fn release(&self, name: &str, token: u64) -> Answer {
-        self.leases.submit(Command::Revoke { name: field(name), token }).await
+    pub async fn release(&self, name: &str, token: u64, patience: Duration) -> Result<Answer, Undecided> {
+        self.leases.submit_within(patience, Command::Revoke { name: field(name), token }).await
     }
 }
 

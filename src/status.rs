@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::claims::Claims;
 use crate::clock;
 use crate::election::{Election, Leadership, Terms};
+use crate::health::Fitness;
 use crate::jobs::{JobStatus, Jobs};
-use crate::leases::ServerState;
+use crate::leases::{Leases, ServerState};
 use crate::locks::Locks;
 use crate::protocol::wire::LOCK_PREFIX;
 
@@ -18,6 +19,8 @@ const LOCKS_LISTED: usize = 100;
 /// The services of a running agent.
 pub struct Services {
     pub group: String,
+    pub leases: Leases,
+    pub fitness: Rc<Fitness>,
     pub election: Rc<Election>,
     pub locks: Rc<Locks>,
     pub claims: Claims,
@@ -75,10 +78,10 @@ pub struct HeldLock {
 impl Services {
     pub fn status(&self) -> Status {
         let (election, now) = (&self.election, clock::now());
-        let (view, condition, changes) = (election.leases.view(), election.fitness.get(), election.terms());
+        let (view, condition, changes) = (self.leases.view(), self.fitness.get(), election.terms());
         let token = election.grant().map(|grant| grant.token).or(view.leader.map(|leader| leader.record.token));
-        let keeper = election.leases.client();
-        let held = keeper.held_locks();
+        let client = self.leases.client();
+        let held = client.held_locks();
         let count = held.len();
         let oldest = held.take(LOCKS_LISTED).map(|(name, grant, since)| HeldLock {
             name: name[LOCK_PREFIX.len()..].into(),
@@ -96,7 +99,7 @@ impl Services {
                 reachable: view.reachable,
                 hold_back: view.hold_back.is_some(),
                 hold_back_cause: view.hold_back.map(|cause| cause.to_string()),
-                servers: election.leases.servers(),
+                servers: self.leases.servers(),
             },
             app: App {
                 alive: condition.is_alive(),

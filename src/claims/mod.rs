@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::clock;
-use crate::leases::Leases;
+use crate::leases::{Leases, Undecided};
 use crate::locks::{Refusal, try_for};
 use crate::protocol::wire::{Kind, Priority};
 use crate::protocol::{Acquire, Answer, Command, Micros};
@@ -76,7 +76,8 @@ impl Claims {
         };
         let arrival = clock::now();
         let queue = self.queue_for(key);
-        let _turn = timeout(patience, queue.lock()).await.map_err(|_| Refusal::CannotTell)?;
+        let _turn =
+            timeout(patience, queue.lock()).await.map_err(|_| Refusal::CannotTell(self.leases.why_undecided()))?;
         let earlier = self.replays.borrow().token(key, arrival);
         match self.claim_afresh(ask, patience.saturating_sub(arrival.until(clock::now()))).await {
             Ok(claimed) => {
@@ -107,7 +108,7 @@ impl Claims {
         queue
     }
 
-    pub async fn give_back(&self, job: &str, token: u64) -> Answer {
-        self.leases.submit(Command::Revoke { name: format!("{PREFIX}{job}").into(), token }).await
+    pub async fn give_back(&self, job: &str, token: u64, patience: Duration) -> Result<Answer, Undecided> {
+        self.leases.submit_within(patience, Command::Revoke { name: format!("{PREFIX}{job}").into(), token }).await
     }
 }

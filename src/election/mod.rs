@@ -5,7 +5,6 @@ mod terms;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -15,7 +14,7 @@ pub use terms::{Ending, Term, Terms};
 
 use crate::clock;
 use crate::health::Fitness;
-use crate::leases::{Leases, Standing};
+use crate::leases::{Leases, Standing, Undecided};
 use crate::protocol::wire::{LEADER, Name};
 use crate::protocol::{Answer, Command, Grant, Moment};
 use crate::wait_group::{InProgress, WaitGroup};
@@ -51,12 +50,12 @@ pub enum TransferError {
     #[error("{0} did not take over: no agent of that name is in the group, or its app is not healthy")]
     NotTaken(String),
     #[error("Redis is away or holding back")]
-    CannotTell,
+    CannotTell(Undecided),
 }
 
 pub struct Election {
-    pub leases: Leases,
-    pub fitness: Rc<Fitness>,
+    leases: Leases,
+    fitness: Rc<Fitness>,
     pub id: Name,
     /// Clients compare the leader's name with this too.
     host_name: String,
@@ -171,17 +170,19 @@ impl Election {
     pub async fn transfer(&self, successor: &str) -> Result<(), TransferError> {
         let leads =
             |election: &Self| election.leases.view().leader.is_some_and(|leader| *leader.record.holder == *successor);
-        let lease = Duration::from_micros(self.leases.timing().lease);
+        let lease = self.leases.lease_length();
         let nominate = async |nominee: &str| {
             let question = Command::Nominate { name: LEADER.into(), nominee: nominee.into() };
-            tokio::time::timeout(lease, self.leases.submit(question)).await.map_err(|_| TransferError::CannotTell)
+            self.leases.submit_within(lease, question).await.map_err(TransferError::CannotTell)
         };
         if leads(self) && self.leases.view().reachable {
             return Ok(());
         }
         // Nobody can take over during a hold-back, so the successor's time counts from its end.
         let is_open = |election: &Self| election.leases.view().hold_back.is_none();
-        tokio::time::timeout(2 * lease, self.wait_for(is_open)).await.map_err(|_| TransferError::CannotTell)?;
+        tokio::time::timeout(2 * lease, self.wait_for(is_open))
+            .await
+            .map_err(|_| TransferError::CannotTell(self.leases.why_undecided()))?;
         if nominate(successor).await? != Answer::Done {
             return Err(TransferError::NoLeader);
         }

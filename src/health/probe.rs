@@ -6,6 +6,7 @@ use std::time::Duration;
 use hyper::Method;
 use tokio::time::{sleep, timeout};
 
+use super::Fitness;
 use crate::client::{self, Endpoint};
 use crate::election::Election;
 
@@ -34,18 +35,17 @@ impl Probe {
         probe.ok_or("must look like http://localhost:8080/healthz or tcp://localhost:8080".into())
     }
 
-    pub async fn run(&self, election: &Election) {
+    pub async fn run(&self, fitness: &Fitness, election: &Election) {
         let mut failures = 0;
         loop {
             let result = self.ask_in_time().await;
             failures = if result.is_ok() { 0 } else { failures + 1 };
             match result {
-                Ok(()) => election.fitness.update("its probe answers", |condition| condition.probe = Some(true)),
+                Ok(()) => fitness.update("its probe answers", |condition| condition.probe = Some(true)),
                 Err(error) => {
                     let refused = error.kind() == ErrorKind::ConnectionRefused;
                     if failures >= if refused { REFUSALS_TO_DIE } else { FAILURES_TO_DIE } {
-                        election
-                            .fitness
+                        fitness
                             .update(&format!("its probe failed: {error}"), |condition| condition.probe = Some(false));
                     }
                 }

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::params::Params;
 use super::reply::{self, Problem, Reply, Response};
 use crate::election::{Election, TransferError};
+use crate::leases::Undecided;
 use crate::text;
 
 /// Keeps proxies from closing a quiet stream.
@@ -77,7 +78,8 @@ pub async fn transfer(election: &Rc<Election>, mut params: Params) -> Reply {
     let (running, successor) = (election.clone(), to.clone());
     match tokio::task::spawn_local(async move { running.transfer(&successor).await }).await {
         Ok(Ok(())) => Ok(reply::json(StatusCode::OK, &json!({"name": to}))),
-        Ok(Err(TransferError::CannotTell)) | Err(_) => Err(Problem::cannot_tell(election)),
+        Ok(Err(TransferError::CannotTell(why))) => Err(Problem::cannot_tell(why)),
+        Err(_) => Err(Problem::cannot_tell(Undecided::TooSlow)),
         Ok(Err(error)) => Err(Problem::new(StatusCode::CONFLICT, error.to_string())),
     }
 }

@@ -4,40 +4,36 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use serde_json::json;
-use tokio::time::timeout;
 
 use super::hold;
 use super::params::Params;
 use super::reply::{self, Problem, Reply, Response};
-use crate::election::Election;
-use crate::locks::{Refusal, Span};
+use crate::locks::{Locks, Refusal, Span};
 use crate::protocol::{Answer, Grant};
-use crate::status::Services;
 use crate::{clock, text};
 
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
 
-pub async fn answer(services: &Services, method: &str, name: &str, mut params: Params) -> Reply {
-    let (locks, election) = (&services.locks, &services.election);
-    let patience = params.timeout(Duration::from_micros(2 * election.leases.timing().lease))?;
+pub async fn answer(locks: &Locks, method: &str, name: &str, mut params: Params) -> Reply {
+    let patience = params.timeout(locks.default_patience())?;
     let answer = match method {
-        "POST" => return take(services, name, params, patience).await,
+        "POST" => return take(locks, name, params, patience).await,
         "PUT" => {
             let (token, ttl) = (params.token()?, ttl(&mut params)?);
             params.finish()?;
-            timeout(patience, locks.extend(name, token, ttl)).await
+            locks.extend(name, token, ttl, patience).await
         }
         "DELETE" => {
             let token = params.token()?;
             params.finish()?;
-            timeout(patience, locks.release(name, token)).await
+            locks.release(name, token, patience).await
         }
         _ => {
             params.finish()?;
-            timeout(patience, locks.holder(name)).await
+            locks.holder(name, patience).await
         }
     };
-    match (answer.map_err(|_| Problem::cannot_tell(election))?, method) {
+    match (answer.map_err(Problem::cannot_tell)?, method) {
         (Answer::Extended(grant), _) => Ok(granted(grant)),
         (Answer::Done, _) => Ok(reply::no_content()),
         (Answer::Held { record, left }, "GET") => Ok(reply::json(
@@ -58,7 +54,7 @@ fn ttl(params: &mut Params) -> Result<Option<Duration>, Problem> {
     params.parsed("ttl", |text| text::duration_from(text, SHORTEST_TTL))
 }
 
-async fn take(services: &Services, name: &str, mut params: Params, patience: Duration) -> Reply {
+async fn take(locks: &Locks, name: &str, mut params: Params, patience: Duration) -> Reply {
     let arrival = clock::now();
     let (ttl, wait) = (ttl(&mut params)?, params.wait()?.unwrap_or_default());
     let span = match (ttl, params.flag("hold")?) {
@@ -67,13 +63,13 @@ async fn take(services: &Services, name: &str, mut params: Params, patience: Dur
         _ => return Err(Problem::bad("give either ttl, such as ttl=30s, or hold=true")),
     };
     params.finish()?;
-    match services.locks.take(name, span, wait, patience).await {
+    match locks.take(name, span, wait, patience).await {
         Ok((lease, grant)) if ttl.is_some() => {
             lease.leave();
             Ok(granted(grant))
         }
-        Ok((lease, grant)) => Ok(hold::lock(services.locks.keep_open(lease), grant.token, arrival)),
-        Err(refusal) => refused(&services.election, refusal, json!({})),
+        Ok((lease, grant)) => Ok(hold::lock(locks.keep_open(lease), grant.token, arrival)),
+        Err(refusal) => refused(refusal, json!({})),
     }
 }
 
@@ -83,14 +79,14 @@ fn granted(grant: Grant) -> Response {
 }
 
 /// A 409 adds the holder to `body`.
-pub fn refused(election: &Election, refusal: Refusal, mut body: serde_json::Value) -> Reply {
+pub fn refused(refusal: Refusal, mut body: serde_json::Value) -> Reply {
     match refusal {
         Refusal::Taken(record) => {
             body["error"] = "another caller has it".into();
             body["holder"] = (*record.holder).into();
             Ok(reply::json(StatusCode::CONFLICT, &body))
         }
-        Refusal::CannotTell => Err(Problem::cannot_tell(election)),
+        Refusal::CannotTell(why) => Err(Problem::cannot_tell(why)),
         Refusal::Full => Err(Problem::new(
             StatusCode::INSUFFICIENT_STORAGE,
             "the limit on live claims and locks is reached; use a shorter keep or ttl, or fewer names",

@@ -85,9 +85,11 @@ impl Api {
             ("/leader/resign", _) => leader::resign(election, params),
             ("/leader/transfer", _) => leader::transfer(election, params).await,
             ("/leader/hold", _) => hold::leadership(election, params).await,
-            ("/once/", "POST") => once::claim(services, &params::name(name)?, params, &head.headers).await,
-            ("/once/", _) => once::give_back(services, &params::name(name)?, params).await,
-            ("/locks/", _) => locks::answer(services, method, &params::name(name)?, params).await,
+            ("/once/", "POST") => {
+                once::claim(&services.claims, &services.fitness, &params::name(name)?, params, &head.headers).await
+            }
+            ("/once/", _) => once::give_back(&services.claims, &params::name(name)?, params).await,
+            ("/locks/", _) => locks::answer(&services.locks, method, &params::name(name)?, params).await,
             _ => {
                 params.finish()?;
                 self.plain(route).await

@@ -8,19 +8,18 @@ use serde_json::json;
 use super::locks::refused;
 use super::params::Params;
 use super::reply::{self, Problem, Reply};
-use crate::claims::{self, ClaimKind, Claimed};
+use crate::claims::{self, ClaimKind, Claimed, Claims};
 use crate::election::Reason;
+use crate::health::Fitness;
 use crate::protocol::Answer;
 use crate::schedule::{Cron, Schedule};
-use crate::status::Services;
 use crate::{clock, text};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);
 const SHORTEST: Duration = Duration::from_millis(100);
 
-pub async fn claim(services: &Services, job: &str, mut params: Params, headers: &HeaderMap) -> Reply {
-    let election = &services.election;
+pub async fn claim(claims: &Claims, fitness: &Fitness, job: &str, mut params: Params, headers: &HeaderMap) -> Reply {
     let (occasion, patience) = (occasion(&mut params)?, params.timeout(DEFAULT_TIMEOUT)?);
     params.finish()?;
     let idempotency_key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
@@ -33,10 +32,10 @@ pub async fn claim(services: &Services, job: &str, mut params: Params, headers: 
     let scheduled = !matches!(occasion, ClaimKind::Key { .. });
     let claimed = tokio::select! {
         biased;
-        () = election.fitness.wait_for(|condition| condition.is_leaving()), if scheduled => {
+        () = fitness.wait_for(|condition| condition.is_leaving()), if scheduled => {
             return Err(Problem::unavailable(Reason::ShuttingDown, "this pod is shutting down, and leaves scheduled work to others"));
         }
-        claimed = services.claims.claim(ask, idempotency_key, patience) => claimed,
+        claimed = claims.claim(ask, idempotency_key, patience) => claimed,
     };
     match claimed {
         Ok(Claimed { token, replayed }) => {
@@ -46,7 +45,7 @@ pub async fn claim(services: &Services, job: &str, mut params: Params, headers: 
             }
             Ok(reply::with_token(reply::json(StatusCode::OK, &body), token))
         }
-        Err(refusal) => refused(election, refusal, body),
+        Err(refusal) => refused(refusal, body),
     }
 }
 
@@ -70,16 +69,15 @@ fn occasion(params: &mut Params) -> Result<ClaimKind, Problem> {
     }
 }
 
-pub async fn give_back(services: &Services, job: &str, mut params: Params) -> Reply {
+pub async fn give_back(claims: &Claims, job: &str, mut params: Params) -> Reply {
     let (token, patience) = (params.token()?, params.timeout(DEFAULT_TIMEOUT)?);
     // The token is enough, but a caller may well repeat the URL that it claimed with.
     for name in ["cron", "tz", "skew", "every", "key", "keep"] {
         params.text(name);
     }
     params.finish()?;
-    match tokio::time::timeout(patience, services.claims.give_back(job, token)).await {
-        Ok(Answer::Done) => Ok(reply::no_content()),
-        Ok(_) => Err(Problem::new(StatusCode::CONFLICT, "that token holds no claim of this job")),
-        Err(_) => Err(Problem::cannot_tell(&services.election)),
+    match claims.give_back(job, token, patience).await.map_err(Problem::cannot_tell)? {
+        Answer::Done => Ok(reply::no_content()),
+        _ => Err(Problem::new(StatusCode::CONFLICT, "that token holds no claim of this job")),
     }
 }

@@ -11,7 +11,8 @@ use hyper::body::Frame;
 use hyper::header::{self, HeaderValue};
 use serde::Serialize;
 
-use crate::election::{Election, Reason};
+use crate::election::Reason;
+use crate::leases::Undecided;
 
 pub type Body = Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>>;
 pub type Response = hyper::Response<Body>;
@@ -39,14 +40,13 @@ impl Problem {
         Self { reason: Some(reason), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, error) }
     }
 
-    pub fn cannot_tell(election: &Election) -> Self {
-        let view = election.leases.view();
-        match (view.reachable, view.hold_back.is_some()) {
-            (false, _) => Self::unavailable(Reason::RedisUnreachable, "cannot tell: Redis is unreachable"),
-            (true, true) => {
+    pub fn cannot_tell(why: Undecided) -> Self {
+        match why {
+            Undecided::Unreachable => Self::unavailable(Reason::RedisUnreachable, "cannot tell: Redis is unreachable"),
+            Undecided::HoldBack => {
                 Self::unavailable(Reason::HoldBack, "cannot tell: Redis may have lost data, and a hold-back is running")
             }
-            (true, false) => Self::unavailable(Reason::Electing, "cannot tell: it was not decided in time"),
+            Undecided::TooSlow => Self::unavailable(Reason::Electing, "cannot tell: it was not decided in time"),
         }
     }
 

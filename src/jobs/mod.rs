@@ -19,6 +19,8 @@ pub use progress::{Outcome, Run};
 use crate::client::Endpoint;
 use crate::clock;
 use crate::election::Election;
+use crate::health::Fitness;
+use crate::leases::Leases;
 use crate::schedule::{Schedule, between};
 use crate::wait_group::WaitGroup;
 use progress::Progress;
@@ -58,6 +60,8 @@ struct Entry {
 }
 
 pub struct Jobs {
+    leases: Leases,
+    fitness: Rc<Fitness>,
     election: Rc<Election>,
     work: Rc<WaitGroup>,
     entries: RefCell<BTreeMap<String, Entry>>,
@@ -68,8 +72,16 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(election: Rc<Election>, work: Rc<WaitGroup>) -> Self {
-        Self { election, work, entries: RefCell::default(), runners: RefCell::default(), refusal: RefCell::default() }
+    pub fn new(leases: Leases, fitness: Rc<Fitness>, election: Rc<Election>, work: Rc<WaitGroup>) -> Self {
+        Self {
+            leases,
+            fitness,
+            election,
+            work,
+            entries: RefCell::default(),
+            runners: RefCell::default(),
+            refusal: RefCell::default(),
+        }
     }
 
     pub fn replace(self: &Rc<Self>, jobs: Vec<Job>) {
@@ -85,7 +97,7 @@ impl Jobs {
                 tokio::task::spawn_local(self.clone().run(name));
             }
         }
-        self.election.leases.announce();
+        self.leases.announce();
     }
 
     pub fn statuses(&self) -> Vec<JobStatus> {
@@ -111,7 +123,7 @@ impl Jobs {
     }
 
     fn progress(&self, entry: &Entry) -> Progress {
-        let stored: Option<Progress> = self.election.leases.register(&progress::lease_name(&entry.job.name));
+        let stored: Option<Progress> = self.leases.register(&progress::lease_name(&entry.job.name));
         stored.unwrap_or_else(|| Progress::new(entry.first_seen)).believable(clock::wall(), entry.first_seen)
     }
 }

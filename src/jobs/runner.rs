@@ -25,7 +25,7 @@ const PAUSE_AFTER_MISS: Duration = Duration::from_secs(1);
 
 impl Jobs {
     pub(super) async fn run(self: Rc<Self>, name: String) {
-        let (leases, lease_name) = (&self.election.leases, lease_name(&name));
+        let (leases, lease_name) = (&self.leases, lease_name(&name));
         leases.write_register(&lease_name, 1, &Progress::new(clock::wall()));
         while let Some(entry) = self.entry(&name) {
             let stale = || self.entry(&name).is_none_or(|current| !Rc::ptr_eq(&current.job, &entry.job));
@@ -62,7 +62,7 @@ impl Jobs {
     }
 
     fn may_run(&self, job: &Job) -> bool {
-        self.election.fitness.get().is_fit() && (!job.leader_only || self.election.grant().is_some())
+        self.fitness.get().is_fit() && (!job.leader_only || self.election.grant().is_some())
     }
 
     /// A run in flight is waited for too, so that its end is recorded even if its pod dies.
@@ -75,7 +75,7 @@ impl Jobs {
     /// Returns whether a scheduled time was left for another pod.
     async fn run_locked(&self, entry: &Entry, lock: &mut Lease) -> bool {
         let Some(token) = lock.grant().map(|grant| grant.token) else { return true };
-        let (job, leases) = (&*entry.job, &self.election.leases);
+        let (job, leases) = (&*entry.job, &self.leases);
         let _working = self.work.begin();
         let mut version = 4 * token;
         let mut share = |progress: &Progress| {
@@ -111,7 +111,7 @@ impl Jobs {
                     progress.record(Run { outcome: Outcome::Running, ..run.clone() }, run.started);
                     share(&progress);
                     (run.outcome, run.status) = tokio::select! {
-                        result = delivery::deliver(job, sender, scheduled, token, || !self.election.fitness.get().is_leaving()) => result,
+                        result = delivery::deliver(job, sender, scheduled, token, || !self.fitness.get().is_leaving()) => result,
                         _ = lock.lost() => (Outcome::Interrupted, None),
                     };
                     if run.outcome != Outcome::Undelivered {

@@ -14,6 +14,7 @@ use tracing::warn;
 pub use label::Label;
 
 use crate::election::Election;
+use crate::health::Fitness;
 use api::Api;
 use pod::Metadata;
 
@@ -42,7 +43,7 @@ impl OwnPod {
     }
 
     /// Never ends.
-    pub async fn run(&self, election: &Election) {
-        tokio::join!(self.watch(&election.fitness), self.keep_label(election));
+    pub async fn run(&self, fitness: &Fitness, election: &Election) {
+        tokio::join!(self.watch(fitness), self.keep_label(election));
     }
 }

@@ -41,6 +41,14 @@ impl Standing {
     }
 }
 
+/// Why Redis could not tell in the time that a caller had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Undecided {
+    Unreachable,
+    HoldBack,
+    TooSlow,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerState {
     pub url: String,
@@ -128,12 +136,33 @@ impl Leases {
         }
     }
 
+    pub async fn submit_within(&self, patience: Duration, command: Command) -> Result<Answer, Undecided> {
+        tokio::time::timeout(patience, self.submit(command)).await.map_err(|_| self.why_undecided())
+    }
+
+    /// For a caller whose patience has just run out.
+    pub fn why_undecided(&self) -> Undecided {
+        let view = self.view();
+        if !view.reachable {
+            Undecided::Unreachable
+        } else if view.hold_back.is_some() {
+            Undecided::HoldBack
+        } else {
+            Undecided::TooSlow
+        }
+    }
+
     pub fn client(&self) -> Ref<'_, LeaseClient> {
         self.0.client.borrow()
     }
 
     pub fn timing(&self) -> Timing {
         self.0.options.timing
+    }
+
+    /// The length of a renewed lease.
+    pub fn lease_length(&self) -> Duration {
+        Duration::from_micros(self.timing().lease)
     }
 
     pub fn view(&self) -> GroupView {

@@ -32,4 +32,5 @@ mod clock;
 pub mod protocol;
 mod side_thread;
 mod text;
+mod wait;
 mod wait_group;

@@ -79,7 +79,7 @@ impl Services {
     pub fn status(&self) -> Status {
         let (election, now) = (&self.election, clock::now());
         let (view, condition, changes) = (self.leases.view(), self.fitness.get(), election.terms());
-        let token = election.grant().map(|grant| grant.token).or(view.leader.map(|leader| leader.record.token));
+        let token = election.token().or(view.leader.map(|leader| leader.record.token));
         let client = self.leases.client();
         let held = client.held_locks();
         let count = held.len();

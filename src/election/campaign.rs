@@ -7,7 +7,8 @@ use crate::clock;
 use crate::health::Containers;
 use crate::leases::{Lease, Standing};
 use crate::protocol::wire::{LEADER, Priority};
-use crate::protocol::{Acquire, Command, Grant, Moment};
+use crate::protocol::{Acquire, Command, Grant};
+use crate::wait;
 
 /// A nomination whose author has died is withdrawn after this many renewals.
 const NOMINATION_BEATS: usize = 15;
@@ -49,15 +50,14 @@ impl Election {
     async fn stand(&self) -> Option<(Lease, Grant)> {
         let stance = |election: &Self| {
             let (condition, nominated) = (election.fitness.get(), election.is_nominated());
-            (condition.is_fit() && (nominated || !election.has_resigned()), nominated, condition.signalled)
+            (condition.is_fit() && (nominated || !election.resignation.is_in_force()), nominated, condition.signalled)
         };
         let (stands, nominated, _) = stance(self);
         if !stands {
-            let until = if self.has_resigned() { self.resigned_until.get() } else { Moment::NEVER };
-            tokio::select! {
-                () = self.wait_for(|election| matches!(stance(election), (true, ..) | (.., true))) => {}
-                () = clock::sleep_until(until) => self.leases.announce(),
-            }
+            wait::until([&*self.fitness, self.leases.view_changes(), &self.resignation], || {
+                matches!(stance(self), (true, ..) | (.., true))
+            })
+            .await;
             return None;
         }
         // Only a nominee takes a ticket, which tells the leader that it is ready.
@@ -70,10 +70,10 @@ impl Election {
         tokio::select! {
             biased;
             _ = lease.decided() => {}
-            () = self.wait_for(outdated) => return None,
+            () = wait::until([&*self.fitness, self.leases.view_changes()], || outdated(self)) => return None,
         }
         let grant = lease.grant().filter(|_| self.fitness.get().is_fit())?;
-        self.resigned_until.take();
+        self.resignation.end();
         Some((lease, grant))
     }
 
@@ -81,11 +81,10 @@ impl Election {
         let token = grant.token;
         let mut terms = self.terms();
         terms.begin(Term { leader: self.id.to_string(), token, began: clock::wall(), ended: None });
-        self.term.replace(Some(lease.subscribe()));
-        self.leases.announce();
+        self.term.send_replace(Some(lease.subscribe()));
         // Those who wait for a yes go before the paperwork.
         tokio::task::yield_now().await;
-        self.leases.write_register(LEADER, 2 * token, &terms);
+        self.terms.write(2 * token, &terms);
         let gained = Transition::Gained { token, after: terms.terms.get(1).and_then(|term| term.ended) };
         info!(token, reason = gained.reason(), "leading");
         report(gained);
@@ -94,7 +93,7 @@ impl Election {
         let ending = loop {
             tokio::select! {
                 biased;
-                () = self.wait_for(|election| election.cause_to_end(token).is_some()) => {
+                () = wait::until([&self.term, &*self.fitness, self.leases.view_changes()], || self.cause_to_end(token).is_some()) => {
                     if let Some(ending) = self.cause_to_end(token) {
                         break ending;
                     }
@@ -116,8 +115,7 @@ impl Election {
                 }
             }
         };
-        self.term.take();
-        self.leases.announce();
+        self.term.send_replace(None);
         if let Some(Grant { deadline, .. }) = lease.grant() {
             tokio::select! {
                 biased;
@@ -126,7 +124,7 @@ impl Election {
             }
         }
         terms.end(ending);
-        self.leases.write_register(LEADER, 2 * token + 1, &terms);
+        self.terms.write(2 * token + 1, &terms);
         drop(lease);
         tokio::task::yield_now().await;
         if ending.is_planned() {

@@ -1,9 +1,10 @@
 //! Leadership: who leads now, and an operator's ways to change that.
 
 mod campaign;
+mod resignation;
 mod terms;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -14,10 +15,12 @@ pub use terms::{Ending, Term, Terms};
 
 use crate::clock;
 use crate::health::Fitness;
-use crate::leases::{Leases, Standing, Undecided};
+use crate::leases::{Leases, Standing, Undecided, WatchedRegister};
 use crate::protocol::wire::{LEADER, Name};
-use crate::protocol::{Answer, Command, Grant, Moment};
+use crate::protocol::{Answer, Command, Grant};
+use crate::wait::{self, Watched};
 use crate::wait_group::{InProgress, WaitGroup};
+use resignation::Resignation;
 
 /// Why the answer is no.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,26 +64,27 @@ pub struct Election {
     host_name: String,
     release_on_delete: bool,
     /// The lease, for as long as the answer may be yes.
-    term: RefCell<Option<watch::Receiver<Standing>>>,
+    term: watch::Sender<Option<watch::Receiver<Standing>>>,
+    terms: WatchedRegister<Terms>,
     /// Callers that must stop before the lease is released.
     dependants: WaitGroup,
-    resigned_until: Cell<Moment>,
+    resignation: Resignation,
     /// Renewals that came with less than half of the lease left.
     pub late_renewals: Cell<u64>,
 }
 
 impl Election {
     pub fn new(leases: Leases, fitness: Rc<Fitness>, id: &str, host_name: String, release_on_delete: bool) -> Self {
-        leases.watch_register(LEADER);
         Self {
+            terms: leases.watch_register(LEADER),
             leases,
             fitness,
             id: id.into(),
             host_name,
             release_on_delete,
-            term: RefCell::default(),
+            term: watch::Sender::new(None),
             dependants: WaitGroup::default(),
-            resigned_until: Cell::default(),
+            resignation: Resignation::default(),
             late_renewals: Cell::new(0),
         }
     }
@@ -88,6 +92,11 @@ impl Election {
     /// The lease, if this agent holds it at this very moment.
     pub fn grant(&self) -> Option<Grant> {
         self.term.borrow().as_ref()?.borrow().grant()
+    }
+
+    /// The token of [`Self::grant`].
+    pub fn token(&self) -> Option<u64> {
+        self.grant().map(|grant| grant.token)
     }
 
     pub fn leadership(&self) -> Leadership {
@@ -105,7 +114,7 @@ impl Election {
         let reason = match () {
             () if condition.is_leaving() => Reason::ShuttingDown,
             () if !condition.is_sound() => Reason::AppDown,
-            () if self.has_resigned() => Reason::Resigned,
+            () if self.resignation.is_in_force() => Reason::Resigned,
             () if !view.reachable => Reason::RedisUnreachable,
             () if view.leader.is_some() => Reason::Follower,
             () if view.hold_back.is_some() => Reason::HoldBack,
@@ -118,28 +127,33 @@ impl Election {
     }
 
     pub fn terms(&self) -> Terms {
-        self.leases.register(LEADER).unwrap_or_default()
+        self.terms.get().unwrap_or_default()
     }
 
-    /// Waits until `reached` holds of the election.
-    pub async fn wait_for(&self, reached: impl Fn(&Self) -> bool) {
-        let mut changes = self.leases.changes();
-        loop {
-            let fitness_changed = self.fitness.changed();
-            if reached(self) {
-                return;
-            }
-            tokio::select! {
-                _ = changes.changed() => {}
-                () = fitness_changed => {}
-            }
-        }
+    /// Changes when this agent's term begins or ends.
+    pub fn term_changes(&self) -> &impl Watched {
+        &self.term
+    }
+
+    pub async fn until_leading(&self) {
+        wait::until([&self.term], || self.grant().is_some()).await;
+    }
+
+    /// Waits until [`Self::token`] is something other than `token`.
+    pub async fn until_token_differs(&self, token: Option<u64>) {
+        wait::until([&self.term], || self.token() != token).await;
+    }
+
+    /// Waits until `reached` holds of [`Self::leadership`]. A renewal alone does not wake it.
+    pub async fn until_leadership(&self, reached: impl Fn(Leadership) -> bool) {
+        let sources: [&dyn Watched; 4] = [&self.term, self.leases.view_changes(), &*self.fitness, &self.resignation];
+        wait::until(sources, || reached(self.leadership())).await;
     }
 
     /// Waits to lead. The lease is then not released early while the [`InProgress`] lives.
     pub async fn depend(&self) -> (watch::Receiver<Standing>, InProgress) {
         loop {
-            self.wait_for(|election| election.grant().is_some()).await;
+            self.until_leading().await;
             if let Some(term) = self.term.borrow().clone() {
                 return (term, self.dependants.begin());
             }
@@ -150,47 +164,37 @@ impl Election {
     pub fn resign(&self) -> bool {
         let led = self.grant().is_some();
         if led {
-            self.stand_aside();
-            self.term.take();
-            self.leases.announce();
+            self.resignation.begin(clock::now() + self.leases.lease_length());
+            self.term.send_replace(None);
         }
         led
-    }
-
-    fn stand_aside(&self) {
-        self.resigned_until.set(clock::now() + self.leases.timing().lease);
-    }
-
-    fn has_resigned(&self) -> bool {
-        clock::now() < self.resigned_until.get()
     }
 
     /// Makes the agent with the id `successor` the leader. The leader steps down only once that
     /// agent has said that it is ready, so a failure changes nothing.
     pub async fn transfer(&self, successor: &str) -> Result<(), TransferError> {
-        let leads =
-            |election: &Self| election.leases.view().leader.is_some_and(|leader| *leader.record.holder == *successor);
+        let leads = || self.leases.view().leader.is_some_and(|leader| *leader.record.holder == *successor);
         let lease = self.leases.lease_length();
         let nominate = async |nominee: &str| {
             let question = Command::Nominate { name: LEADER.into(), nominee: nominee.into() };
             self.leases.submit_within(lease, question).await.map_err(TransferError::CannotTell)
         };
-        if leads(self) && self.leases.view().reachable {
+        if leads() && self.leases.view().reachable {
             return Ok(());
         }
         // Nobody can take over during a hold-back, so the successor's time counts from its end.
-        let is_open = |election: &Self| election.leases.view().hold_back.is_none();
-        tokio::time::timeout(2 * lease, self.wait_for(is_open))
+        let is_open = || self.leases.view().hold_back.is_none();
+        tokio::time::timeout(2 * lease, wait::until([self.leases.view_changes()], is_open))
             .await
             .map_err(|_| TransferError::CannotTell(self.leases.why_undecided()))?;
         if nominate(successor).await? != Answer::Done {
             return Err(TransferError::NoLeader);
         }
-        if tokio::time::timeout(2 * lease, self.wait_for(leads)).await.is_ok() {
+        if tokio::time::timeout(2 * lease, wait::until([self.leases.view_changes()], leads)).await.is_ok() {
             return Ok(());
         }
         nominate("").await?;
         // It may have taken over just before the withdrawal.
-        if leads(self) { Ok(()) } else { Err(TransferError::NotTaken(successor.into())) }
+        if leads() { Ok(()) } else { Err(TransferError::NotTaken(successor.into())) }
     }
 }

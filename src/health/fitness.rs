@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::clock;
 use crate::protocol::Moment;
+use crate::wait::{self, Watched};
 
 /// An app that has run this long has its earlier crashes forgiven.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
@@ -103,27 +105,15 @@ impl Fitness {
         });
     }
 
-    /// Waits for the next change, or for a probation to end. Call it before looking at the condition,
-    /// or a probation that ends in between is missed.
-    pub fn changed(&self) -> impl Future<Output = ()> + use<> {
-        let until = Some(self.get().on_probation_until).filter(|until| *until > clock::now()).unwrap_or(Moment::NEVER);
-        let mut changes = self.condition.subscribe();
-        async move {
-            tokio::select! {
-                _ = changes.changed() => {}
-                () = clock::sleep_until(until) => {}
-            }
-        }
-    }
-
     pub async fn wait_for(&self, reached: impl Fn(&Condition) -> bool) {
-        loop {
-            let changed = self.changed();
-            if reached(&self.get()) {
-                return;
-            }
-            changed.await;
-        }
+        wait::until([self], || reached(&self.get())).await;
+    }
+}
+
+/// The end of a probation is a change too.
+impl Watched for Fitness {
+    fn next_change(&self) -> LocalBoxFuture<'static, ()> {
+        wait::next_change_or_expiry(&self.condition, self.get().on_probation_until)
     }
 }
 

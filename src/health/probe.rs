@@ -55,7 +55,7 @@ impl Probe {
             } else if election.grant().is_some() {
                 sleep(LEADER_PERIOD).await;
             } else {
-                let _ = timeout(FOLLOWER_PERIOD, election.wait_for(|election| election.grant().is_some())).await;
+                let _ = timeout(FOLLOWER_PERIOD, election.until_leading()).await;
             }
         }
     }

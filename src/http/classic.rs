@@ -27,7 +27,7 @@ pub fn answer(election: &Election) -> Response {
 
 pub fn stream(election: &Rc<Election>) -> Response {
     let frames = unfold((election.clone(), None), |(election, sent)| async move {
-        election.wait_for(|election| Some(election.leadership().name.unwrap_or_default()) != sent).await;
+        election.until_leadership(|leadership| Some(leadership.name.unwrap_or_default()) != sent).await;
         let state = classic(&election);
         Some((reply::event(&state), (election, Some(state.name))))
     });

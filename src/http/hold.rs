@@ -67,10 +67,9 @@ pub async fn leadership(election: &Rc<Election>, params: Params) -> Reply {
 }
 
 async fn renewal(election: &Election, term: &mut watch::Receiver<Standing>, token: u64) -> Option<Grant> {
-    let current = |election: &Election| election.grant().filter(|grant| grant.token == token);
     tokio::select! {
         _ = term.changed() => {}
-        () = election.wait_for(|election| current(election).is_none()) => {}
+        () = election.until_token_differs(Some(token)) => {}
     }
-    current(election)
+    election.grant().filter(|grant| grant.token == token)
 }

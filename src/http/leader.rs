@@ -10,8 +10,9 @@ use tokio::time::timeout;
 
 use super::params::Params;
 use super::reply::{self, Problem, Reply, Response};
-use crate::election::{Election, TransferError};
+use crate::election::{Election, Leadership, Reason, TransferError};
 use crate::leases::Undecided;
+use crate::protocol::wire::Name;
 use crate::text;
 
 /// Keeps proxies from closing a quiet stream.
@@ -39,22 +40,33 @@ pub async fn get(election: &Rc<Election>, mut params: Params, headers: &HeaderMa
         return Ok(stream(election.clone()));
     }
     if let Some(wait) = wait {
-        let _ = timeout(wait, election.wait_for(|election| election.grant().is_some())).await;
+        let _ = timeout(wait, election.until_leading()).await;
     }
     Ok(answer(election))
 }
 
+/// The part of a [`Leadership`] whose change is worth an event.
+#[derive(PartialEq)]
+struct News {
+    name: Option<Name>,
+    token: Option<u64>,
+    reason: Option<Reason>,
+}
+
+impl News {
+    fn of(leadership: Leadership) -> Self {
+        Self { name: leadership.name, token: leadership.token, reason: leadership.reason }
+    }
+}
+
 fn stream(election: Rc<Election>) -> Response {
-    let state = |election: &Election| {
-        let leadership = election.leadership();
-        Some((leadership.name, leadership.token, leadership.reason))
-    };
     let frames = unfold((election, None), move |(election, sent)| async move {
-        if timeout(KEEP_ALIVE, election.wait_for(|election| state(election) != sent)).await.is_err() {
+        let news = election.until_leadership(|leadership| Some(News::of(leadership)) != sent);
+        if timeout(KEEP_ALIVE, news).await.is_err() {
             return Some((":\n\n".into(), (election, sent)));
         }
-        let sent = state(&election);
-        Some((reply::event(&election.leadership()), (election, sent)))
+        let leadership = election.leadership();
+        Some((reply::event(&leadership), (election, Some(News::of(leadership)))))
     });
     reply::stream("text/event-stream", frames)
 }

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use hyper::{HeaderMap, Method};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 pub use progress::{Outcome, Run};
 
@@ -59,12 +60,25 @@ struct Entry {
     first_seen: Timestamp,
 }
 
+impl Entry {
+    /// `before` is the entry of the same name that this one replaces.
+    fn new(job: Job, before: Option<Self>) -> Self {
+        let (job, now) = (Rc::new(job), clock::wall());
+        match before {
+            None => Self { job, edited: None, first_seen: now },
+            Some(before) if before.job.schedule == job.schedule => Self { job, ..before },
+            Some(before) => Self { job, edited: Some(now), ..before },
+        }
+    }
+}
+
 pub struct Jobs {
     leases: Leases,
     fitness: Rc<Fitness>,
     election: Rc<Election>,
     work: Rc<WaitGroup>,
-    entries: RefCell<BTreeMap<String, Entry>>,
+    /// Changes with each edit of the config file.
+    entries: watch::Sender<BTreeMap<String, Entry>>,
     /// Names with a runner. One outlives its job's removal until the run in flight ends.
     runners: RefCell<BTreeSet<String>>,
     /// Why the file can't be read, or its last edit was refused.
@@ -78,26 +92,27 @@ impl Jobs {
             fitness,
             election,
             work,
-            entries: RefCell::default(),
+            entries: watch::Sender::default(),
             runners: RefCell::default(),
             refusal: RefCell::default(),
         }
     }
 
     pub fn replace(self: &Rc<Self>, jobs: Vec<Job>) {
-        let before = self.entries.take();
-        for job in jobs {
-            let name = job.name.clone();
-            let edited = before
-                .get(&name)
-                .and_then(|old| if old.job.schedule == job.schedule { old.edited } else { Some(clock::wall()) });
-            let first_seen = before.get(&name).map_or_else(clock::wall, |old| old.first_seen);
-            self.entries.borrow_mut().insert(name.clone(), Entry { job: Rc::new(job), edited, first_seen });
+        let entries = jobs.into_iter().map(|job| {
+            let before = self.entry(&job.name);
+            (job.name.clone(), Entry::new(job, before))
+        });
+        self.entries.send_replace(entries.collect());
+        for name in self.entries.borrow().keys() {
             if self.runners.borrow_mut().insert(name.clone()) {
-                tokio::task::spawn_local(self.clone().run(name));
+                tokio::task::spawn_local(self.clone().run(name.clone()));
             }
         }
-        self.leases.announce();
+    }
+
+    fn entry(&self, name: &str) -> Option<Entry> {
+        self.entries.borrow().get(name).cloned()
     }
 
     pub fn statuses(&self) -> Vec<JobStatus> {

@@ -11,11 +11,12 @@ use super::progress::{Progress, lease_name};
 use super::{Entry, Job, Jobs, Outcome, Run, delivery};
 use crate::claims::ClaimKind;
 use crate::clock;
-use crate::leases::Lease;
+use crate::leases::{Lease, WatchedRegister};
 use crate::locks::{Refusal, try_for};
 use crate::protocol::Acquire;
 use crate::protocol::wire::Priority;
 use crate::schedule::between;
+use crate::wait::{self, Watched};
 
 const CLAIM_PREFIX: &str = "t:";
 /// The time of day can be stepped, so no sleep towards it is long.
@@ -26,7 +27,9 @@ const PAUSE_AFTER_MISS: Duration = Duration::from_secs(1);
 impl Jobs {
     pub(super) async fn run(self: Rc<Self>, name: String) {
         let (leases, lease_name) = (&self.leases, lease_name(&name));
-        leases.write_register(&lease_name, 1, &Progress::new(clock::wall()));
+        let register = leases.watch_register(&lease_name);
+        let sources: [&dyn Watched; 4] = [&self.entries, &register, &*self.fitness, self.election.term_changes()];
+        register.write(1, &Progress::new(clock::wall()));
         while let Some(entry) = self.entry(&name) {
             let stale = || self.entry(&name).is_none_or(|current| !Rc::ptr_eq(&current.job, &entry.job));
             let to_next_tick = || {
@@ -36,7 +39,7 @@ impl Jobs {
             if !self.has_work(&entry) {
                 let _ = timeout(
                     to_next_tick().min(LONGEST_SLEEP),
-                    self.election.wait_for(|_| stale() || self.has_work(&entry)),
+                    wait::until(sources, || stale() || self.has_work(&entry)),
                 )
                 .await;
                 continue;
@@ -45,20 +48,16 @@ impl Jobs {
                 leases.acquire(Acquire::renewed(lease_name.as_str()).with_priority(Priority::High).waiting(0));
             tokio::select! {
                 _ = lock.decided() => {}
-                () = self.election.wait_for(|_| stale() || !self.has_work(&entry)) => continue,
+                () = wait::until(sources, || stale() || !self.has_work(&entry)) => continue,
             }
-            let missed = self.run_locked(&entry, &mut lock).await;
+            let missed = self.run_locked(&entry, &register, &mut lock).await;
             drop(lock);
             if missed {
                 sleep(to_next_tick().min(PAUSE_AFTER_MISS)).await;
             }
         }
-        leases.forget_register(&lease_name);
+        drop(register);
         self.runners.borrow_mut().remove(&name);
-    }
-
-    fn entry(&self, name: &str) -> Option<Entry> {
-        self.entries.borrow().get(name).cloned()
     }
 
     fn may_run(&self, job: &Job) -> bool {
@@ -73,13 +72,13 @@ impl Jobs {
     }
 
     /// Returns whether a scheduled time was left for another pod.
-    async fn run_locked(&self, entry: &Entry, lock: &mut Lease) -> bool {
+    async fn run_locked(&self, entry: &Entry, register: &WatchedRegister<Progress>, lock: &mut Lease) -> bool {
         let Some(token) = lock.grant().map(|grant| grant.token) else { return true };
         let (job, leases) = (&*entry.job, &self.leases);
         let _working = self.work.begin();
         let mut version = 4 * token;
         let mut share = |progress: &Progress| {
-            leases.write_register(&lease_name(&job.name), version, progress);
+            register.write(version, progress);
             version += 1;
         };
         let mut progress = Progress { token, ..self.progress(entry) };
@@ -104,7 +103,7 @@ impl Jobs {
             let claimed = tokio::select! {
                 claimed = try_for(leases, ask, job.starting_deadline) => claimed,
                 _ = lock.lost() => return true,
-                () = self.election.wait_for(|_| !self.may_run(job)) => return true,
+                () = wait::until([&*self.fitness, self.election.term_changes()], || !self.may_run(job)) => return true,
             };
             match claimed {
                 Ok((claim, _)) if lock.grant().is_some() => {

@@ -45,7 +45,7 @@ impl OwnPod {
         let Some(Label(value)) = &self.options.label else { return };
         let mut cleared_for = None;
         loop {
-            let token = election.grant().map(|grant| grant.token);
+            let token = election.token();
             let mut result = self.label_self(value, election).await;
             if token.is_some() && cleared_for != token {
                 let cleared = self.clear_others(value, election).await;
@@ -54,7 +54,7 @@ impl OwnPod {
             }
             tokio::select! {
                 () = self.seen.notified() => {}
-                () = election.wait_for(|election| election.grant().map(|grant| grant.token) != token) => {}
+                () = election.until_token_differs(token) => {}
                 () = sleep(RETRY), if result.is_err() => {}
             }
         }

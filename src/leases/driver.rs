@@ -1,4 +1,4 @@
-//! Carries the keeper's checks and calls to Redis, and its answers back.
+//! Carries the lease client's checks and calls to Redis, and its answers back.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -39,13 +39,12 @@ pub(super) struct Driver<F> {
     shared: Rc<Shared>,
     renewed: F,
     logged: Vec<Logged>,
-    view: GroupView,
 }
 
 impl<F: Fn(Option<Duration>)> Driver<F> {
     pub fn new(shared: Rc<Shared>, renewed: F) -> Self {
         let logged = vec![Logged::default(); shared.options.targets.len()];
-        Self { shared, renewed, logged, view: GroupView::default() }
+        Self { shared, renewed, logged }
     }
 
     pub async fn run(mut self) {
@@ -162,33 +161,48 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
         }
     }
 
-    fn publish(&mut self, now: Moment) {
+    fn publish(&self, now: Moment) {
         self.shared.dispatch();
         let client = self.shared.client.borrow();
         if client.is_flushed() {
             self.shared.flushed.notify_waiters();
         }
         let view = client.view(now);
-        match (&self.view.hold_back, &view.hold_back) {
-            (before, Some(cause @ HoldBack::Unreadable { .. })) if *before != view.hold_back => {
-                warn!(reason = %cause, "hold-back began");
-            }
-            (None, Some(cause)) => info!(reason = %cause, "hold-back began"),
-            (Some(_), None) if view.reachable => info!("hold-back ended"),
-            _ => {}
-        }
-        if essence(&view) != essence(&self.view) {
-            self.shared.changes.send_replace(());
-        }
-        self.view = view;
+        self.shared.view.send_if_modified(|published| {
+            log_hold_back(published, &view);
+            let wakes_waiters = essence(published) != essence(&view);
+            *published = view;
+            wakes_waiters
+        });
     }
 }
 
-/// A view without its expiry, which changes with every renewal.
+fn log_hold_back(before: &GroupView, view: &GroupView) {
+    match (&before.hold_back, &view.hold_back) {
+        (earlier, Some(cause @ HoldBack::Unreadable { .. })) if *earlier != view.hold_back => {
+            warn!(reason = %cause, "hold-back began");
+        }
+        (None, Some(cause)) => info!(reason = %cause, "hold-back began"),
+        (Some(_), None) if view.reachable => info!("hold-back ended"),
+        _ => {}
+    }
+}
+
+/// What waiters act on. It leaves out the leader's expiry, which changes with every renewal.
+#[derive(PartialEq)]
+struct Essence<Leader> {
+    reachable: bool,
+    holding_back: bool,
+    leader: Option<Leader>,
+}
+
 fn essence(view: &GroupView) -> impl PartialEq {
-    let leader =
-        view.leader.as_ref().map(|leader| (leader.record.owner, leader.record.next, leader.record.nominee.clone()));
-    (view.reachable, view.hold_back.is_some(), leader)
+    let record = view.leader.as_ref().map(|leader| &leader.record);
+    Essence {
+        reachable: view.reachable,
+        holding_back: view.hold_back.is_some(),
+        leader: record.map(|record| (record.owner, record.next, &record.nominee)),
+    }
 }
 
 /// A call if there is a request, else a check.

@@ -1,6 +1,7 @@
-//! How the rest of the agent takes leases, asks about them and shares notes.
+//! How the rest of the agent takes leases, asks about them and shares registers.
 
 mod driver;
+mod register;
 mod trial;
 
 use std::cell::{Ref, RefCell};
@@ -8,16 +9,17 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
+pub use register::WatchedRegister;
 pub use trial::hold_trial;
 
 use crate::clock;
-use crate::protocol::wire::Record;
-use crate::protocol::{Acquire, Answer, Command, Event, Grant, GroupView, Id, LeaseClient, Loss, Register, Timing};
+use crate::protocol::wire::{Name, Record};
+use crate::protocol::{Acquire, Answer, Command, Event, Grant, GroupView, Id, LeaseClient, Loss, Timing};
 use crate::redis::{Error, Options};
+use crate::wait::Watched;
 use driver::Driver;
 
 /// Where an ask or a question stands.
@@ -59,10 +61,11 @@ pub struct ServerState {
 struct Shared {
     pub client: RefCell<LeaseClient>,
     watchers: RefCell<HashMap<Id, watch::Sender<Standing>>>,
+    registers: RefCell<HashMap<Name, watch::Sender<()>>>,
     /// Wakes the driver.
     pub work: Notify,
-    /// Marked when the view or a note changes.
-    pub changes: watch::Sender<()>,
+    /// The view as the driver last saw it.
+    pub view: watch::Sender<GroupView>,
     pub flushed: Notify,
     pub errors: RefCell<Vec<Option<Error>>>,
     pub options: Options,
@@ -77,8 +80,10 @@ impl Shared {
                 Event::Taken(id, record) => (id, Standing::Taken(record)),
                 Event::Full(id) => (id, Standing::Full),
                 Event::Answered(id, answer) => (id, Standing::Answered(answer)),
-                Event::RegisterChanged(_) => {
-                    self.changes.send_replace(());
+                Event::RegisterChanged(name) => {
+                    if let Some(watcher) = self.registers.borrow().get(&name) {
+                        watcher.send_replace(());
+                    }
                     continue;
                 }
             };
@@ -101,7 +106,8 @@ impl Leases {
             client: RefCell::new(LeaseClient::new(options.timing, servers, seed)),
             watchers: RefCell::default(),
             work: Notify::new(),
-            changes: watch::Sender::new(()),
+            registers: RefCell::default(),
+            view: watch::Sender::default(),
             flushed: Notify::new(),
             errors: RefCell::new(vec![None; servers]),
             options,
@@ -169,13 +175,9 @@ impl Leases {
         self.client().view(clock::now())
     }
 
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.0.changes.subscribe()
-    }
-
-    /// Tells everyone who waits on [`Self::changes`] to look again.
-    pub fn announce(&self) {
-        self.0.changes.send_replace(());
+    /// Changes with [`Self::view`], but not at a mere renewal of the leader's lease.
+    pub fn view_changes(&self) -> &impl Watched {
+        &self.0.view
     }
 
     pub fn servers(&self) -> Vec<ServerState> {
@@ -188,24 +190,7 @@ impl Leases {
         states.collect()
     }
 
-    pub fn register<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_str(&self.client().register(name)?.text).ok()
-    }
-
-    pub fn watch_register(&self, name: &str) {
-        self.change(|client| client.write_register(name.into(), Register::default()));
-    }
-
-    pub fn write_register(&self, name: &str, version: u64, value: &impl Serialize) {
-        let text = serde_json::to_string(value).expect("notes are plain data").into();
-        self.change(|client| client.write_register(name.into(), Register { version, text }));
-    }
-
-    pub fn forget_register(&self, name: &str) {
-        self.change(|client| client.forget_register(name));
-    }
-
-    /// Leaves the group. Waits until Redis has every release, note and write-back, or is out of reach.
+    /// Leaves the group. Waits until Redis has every release, register and write-back, or is out of reach.
     pub async fn leave(&self) {
         self.change(LeaseClient::leave);
         let flushed = async {

@@ -1,6 +1,6 @@
 # Each target installs what it lacks, and leaves nothing running.
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenure
-PYTHON := PYTHONPATH=scripts $(TOOLS)/python/bin/python
+PYTHON := PYTHONPATH=tests $(TOOLS)/python/bin/python
 IMAGE ?= localhost/tenure:dev
 # The agent tests mostly wait for leases. Those named alone_ need the machine to themselves.
 AGENT_TESTS := cargo test --locked --test agent -- --test-threads 8 --skip alone_

@@ -8,8 +8,10 @@ import time
 from contextlib import ExitStack
 
 from failover import pair
-from harness import Agent, Lab, eventually, leader
 from measure import Caller, cpu_seconds, report, report_times, resident_mib
+from support import eventually
+from support.agent import Agent, leader
+from support.lab import Lab
 
 CROWD = 1000
 CROWD_SECONDS = int(os.environ.get("CROWD_SECONDS", 600))

@@ -4,8 +4,9 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from harness import Lab, Program, eventually
 from measure import SETTLE, timed
+from support import Program, eventually
+from support.lab import Lab
 
 
 def contest(lab: Lab, *words: str) -> Callable[[], float]:

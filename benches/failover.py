@@ -4,8 +4,11 @@ import random
 import time
 
 import etcd
-from harness import Agent, Lab, Redis, eventually, leader
 from measure import SETTLE, Caller, report, report_times, timed
+from support import eventually
+from support.agent import Agent, leader
+from support.lab import Lab
+from support.redis import Redis
 
 HANDOVERS, KILLS = 200, 10
 

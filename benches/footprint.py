@@ -6,8 +6,11 @@ import tarfile
 import time
 
 from failover import pair
-from harness import TENURE, Lab, Program, request
 from measure import cpu_seconds, report, resident_mib, wrk
+from support import Program
+from support.agent import TENURE
+from support.http import request
+from support.lab import Lab
 
 IDLE_SECONDS, ROUNDS = 60, 5
 NGINX = """daemon off; master_process off; pid %(folder)s/nginx.pid; error_log stderr; events {}

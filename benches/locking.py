@@ -11,8 +11,8 @@ import redis
 
 import etcd
 from failover import pair
-from harness import Lab
 from measure import SETTLE, Caller, cycles_per_second, lock_cycle, report, report_times, timed
+from support.lab import Lab
 
 HANDOFFS, ROUNDS, SECONDS = 200, 5, 4
 

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from harness import Program
+from support import Program
 
 # Lets a waiter's request reach its server, and the machine fall quiet, before a timer starts.
 SETTLE = 0.05

@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
-from charts import adopted
-from cluster import Namespace, soon
 from measure import cycles_per_second, lock_cycle, report, report_times, timed, wrk
+from support.charts import adopted
+from support.cluster import Namespace, soon
 from topologies import certificate
 
 TLS_REDIS = "redis-server --port 0 --tls-port 6379 --tls-auth-clients no --protected-mode no"

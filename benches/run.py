@@ -11,7 +11,8 @@ import footprint
 import locking
 import pods
 import wide
-from harness import ROOT, Lab
+from support import ROOT
+from support.lab import Lab
 
 
 def in_cluster(_: Lab) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from harness import Lab, Redis, eventually
+from support import eventually
+from support.lab import Lab
+from support.redis import Redis
 
 Started = tuple[list[Redis], list[object]]
 

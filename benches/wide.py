@@ -9,8 +9,10 @@ from functools import partial
 
 import redis
 
-from harness import TENURE, Agent, Lab, eventually, leader
 from measure import Caller, lock_cycle, p99, timed
+from support import eventually
+from support.agent import TENURE, Agent, leader
+from support.lab import Lab
 from topologies import TOPOLOGIES
 
 KEYS = itertools.count()

@@ -1,8 +1,15 @@
 """`make demo`: three agents on a private Redis, and what happens when things go wrong."""
 
+import sys
 import time
+from pathlib import Path
 
-from harness import Agent, Lab, eventually, leader
+# So that it runs with any Python, and no set-up.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support import eventually
+from support.agent import Agent, leader
+from support.lab import Lab
 
 
 def show(what: str, agents: list[Agent], since: float) -> Agent:

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from charts import example, render, the
-from harness import ROOT
+from support import ROOT
+from support.charts import example, render, the
 
 HEADER = "# Written by `make manifests` from charts/tenure.\n"
 

@@ -3,9 +3,15 @@
 import json
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
-from harness import ROOT, Agent, Lab, leader
+# So that it runs with any Python, and no set-up.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support import ROOT
+from support.agent import Agent, leader
+from support.lab import Lab
 
 DATA, PICTURE = ROOT / "docs/timeline.json", ROOT / "docs/timeline.svg"
 LEFT, WIDTH, TOP, ROW = 70, 760, 44, 24

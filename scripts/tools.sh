@@ -75,11 +75,11 @@ for set; do
       released
       ;;
     python)
-      if ! cmp -s "$ROOT/scripts/requirements.txt" "$TOOLS/python/requirements.txt"; then
+      if ! cmp -s "$ROOT/tests/requirements.txt" "$TOOLS/python/requirements.txt"; then
         python3 -c 'import ensurepip' 2>/dev/null || system python3-venv
         python3 -m venv "$TOOLS/python"
-        "$TOOLS/python/bin/pip" install -q -r "$ROOT/scripts/requirements.txt"
-        cp "$ROOT/scripts/requirements.txt" "$TOOLS/python/"
+        "$TOOLS/python/bin/pip" install -q -r "$ROOT/tests/requirements.txt"
+        cp "$ROOT/tests/requirements.txt" "$TOOLS/python/"
       fi
       ;;
     lint)

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 import monitoring_files
-from charts import HelmError, Object, adopted, helm, render, the
-from harness import ROOT, TOOLS
+from support import ROOT, TOOLS
+from support.charts import HelmError, Object, adopted, helm, render, the
 
 JOB = {"name": "warm", "cron": "0 0 22 * * *", "url": "http://localhost/warm"}
 Render = Callable[..., list[Object]]
@@ -93,7 +93,9 @@ def test_each_kind_of_workload_gets_its_own_election_and_jobs(chart: Path, rende
 
 def test_a_jobs_body_may_be_a_mapping(rendered: Render) -> None:
     job = JOB | {"body": {"shops": [1, 2]}}
-    assert yaml.safe_load(the("ConfigMap", rendered(jobs=[job]), "myapp-tenure")["data"]["tenure.yaml"]) == {"jobs": [job]}
+    assert yaml.safe_load(the("ConfigMap", rendered(jobs=[job]), "myapp-tenure")["data"]["tenure.yaml"]) == {
+        "jobs": [job]
+    }
 
 
 def test_one_set_of_jobs_cannot_land_on_two_workloads(chart: Path, rendered: Render) -> None:

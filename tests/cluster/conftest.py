@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from charts import adopted
-from cluster import Namespace, soon
+from support.charts import adopted
+from support.cluster import Namespace, soon
 
 NUMBERS = itertools.count()
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from charts import Object, example, helm, render, the
-from cluster import APP, QUICKSTART, Namespace, soon
-from harness import ROOT
+from support import ROOT
+from support.charts import Object, example, helm, render, the
+from support.cluster import APP, QUICKSTART, Namespace, soon
 
 
 def test_the_quick_start_elects_one_and_another_when_it_is_deleted(namespace: Namespace) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster import Namespace, soon
+from support.cluster import Namespace, soon
 
 TICK = {"name": "tick", "cron": "* * * * * *", "url": "http://localhost:8080/cgi-bin/app"}
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Lab
+from support.lab import Lab
 
 
 @pytest.fixture

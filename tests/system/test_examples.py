@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from harness import ROOT, Agent, Lab, eventually, leader
+from support import ROOT, eventually
+from support.agent import Agent, leader
+from support.lab import Lab
 
 
 def run(example: str, agent: Agent) -> str:

@@ -14,7 +14,10 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models import alerting, dashboard, expr, prometheus
 
-from harness import ROOT, Agent, Lab, Program, eventually, leader, request
+from support import ROOT, Program, eventually
+from support.agent import Agent, leader
+from support.http import request
+from support.lab import Lab
 
 FILES = ROOT / "manifests/monitoring"
 RULES = yaml.safe_load((FILES / "rules.yaml").read_text())["groups"][0]["rules"]

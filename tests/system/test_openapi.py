@@ -11,7 +11,9 @@ import yaml
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
-from harness import ROOT, Agent, Lab, eventually, leader
+from support import ROOT, eventually
+from support.agent import Agent, leader
+from support.lab import Lab
 
 SPEC = yaml.safe_load((ROOT / "docs/openapi.yaml").read_text())
 

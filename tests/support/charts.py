@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from harness import ROOT, TOOLS
+from support import ROOT, TOOLS
 
 Object = dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""One namespace of the cluster that with-cluster.sh has started."""
+"""One namespace of the cluster that scripts/with-cluster.sh has started."""
 
 import json
 import subprocess
@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import yaml
 
-from charts import Object, helm
-from harness import ROOT, eventually
+from support import ROOT, eventually
+from support.charts import Object, helm
 
 T = TypeVar("T")
 QUICKSTART: list[Object] = list(yaml.safe_load_all((ROOT / "manifests/quickstart.yaml").read_text()))

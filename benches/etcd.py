@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from measure import SETTLE, timed
-from support import Program, eventually
+from support import Process, eventually
 from support.lab import Lab
 
 
@@ -16,7 +16,7 @@ def contest(lab: Lab, *words: str) -> Callable[[], float]:
     clients = [f"--listen-client-urls={url}", f"--advertise-client-urls={url}"]
     peers = [f"--listen-peer-urls={peer_url}", f"--initial-advertise-peer-urls={peer_url}"]
     lab.start(
-        Program,
+        Process,
         port,
         ["etcd", f"--data-dir={lab.folder}/etcd", f"--initial-cluster=default={peer_url}", *clients, *peers],
     )

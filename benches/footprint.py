@@ -7,7 +7,7 @@ import time
 
 from failover import pair
 from measure import cpu_seconds, report, resident_mib, wrk
-from support import Program
+from support import Process
 from support.agent import TENURE
 from support.http import request
 from support.lab import Lab
@@ -22,7 +22,7 @@ def http(lab: Lab) -> None:
     (_, agent, _), port = pair(lab), lab.port()
     body = '{"is_leader":true,"name":"a","token":1798906249123456,"expires_in_ms":4300}'
     (lab.folder / "nginx.conf").write_text(NGINX % {"folder": lab.folder, "port": port, "body": body})
-    servers = {"Tenure": agent, "nginx": lab.start(Program, port, ["nginx", "-c", lab.folder / "nginx.conf"])}
+    servers = {"Tenure": agent, "nginx": lab.start(Process, port, ["nginx", "-c", lab.folder / "nginx.conf"])}
     rounds: dict[str, list[tuple[float, float, float]]] = {name: [] for name in servers}
     for name, server in [*servers.items()] * ROUNDS:
         before = cpu_seconds(server)

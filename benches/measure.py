@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from support import Program
+from support import Process
 
 # Lets a waiter's request reach its server, and the machine fall quiet, before a timer starts.
 SETTLE = 0.05
@@ -39,12 +39,12 @@ def timed(*steps: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def cpu_seconds(program: Program) -> float:
+def cpu_seconds(program: Process) -> float:
     """From the process's CPU clock, which counts threads that have ended too."""
     return time.clock_gettime(~program.process.pid << 3 | 2)
 
 
-def resident_mib(program: Program) -> float:
+def resident_mib(program: Process) -> float:
     return int(Path(f"/proc/{program.process.pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 

@@ -29,7 +29,7 @@ def listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-class Program:
+class Process:
     """A process that listens on `port`, and can be started again."""
 
     def __init__(self, port: int, command: Sequence[str], log: Path) -> None:

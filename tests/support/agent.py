@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from support import ROOT, Program, eventually
+from support import ROOT, Process, eventually
 from support.http import request
 
 TENURE = str(ROOT / os.environ.get("TENURE", Path(os.environ.get("CARGO_TARGET_DIR", "target")) / "debug/tenure"))
 
 
-class Agent(Program):
+class Agent(Process):
     name: str
     metrics_port: int
 

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
-from support import Program, listening
+from support import Process, listening
 from support.agent import TENURE, Agent
 from support.redis import Redis
 
-P = TypeVar("P", bound=Program)
+P = TypeVar("P", bound=Process)
 
 
 class Lab(ExitStack):

@@ -2,10 +2,10 @@
 
 import subprocess
 
-from support import Program
+from support import Process
 
 
-class Redis(Program):
+class Redis(Process):
     @property
     def url(self) -> str:
         return f"redis://127.0.0.1:{self.port}"

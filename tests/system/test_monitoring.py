@@ -14,7 +14,7 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models import alerting, dashboard, expr, prometheus
 
-from support import ROOT, Program, eventually
+from support import ROOT, Process, eventually
 from support.agent import Agent, leader
 from support.http import request
 from support.lab import Lab
@@ -68,7 +68,7 @@ def test_grafanas_models_understand_the_dashboard_and_the_alerts() -> None:
         assert rule["condition"] == condition["refId"] and len(rule["uid"]) <= 40
 
 
-class Prometheus(Program):
+class Prometheus(Process):
     def query(self, expression: str) -> list[Any]:
         status, body = request(self.port, "GET /api/v1/query?" + urlencode({"query": expression}))
         assert status != 400, body

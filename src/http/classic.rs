@@ -6,7 +6,8 @@ use futures_util::stream::unfold;
 use hyper::StatusCode;
 use serde::Serialize;
 
-use super::reply::{self, Response};
+use super::Call;
+use super::reply::{self, Reply};
 use crate::clock;
 use crate::election::Election;
 use crate::protocol::wire::Name;
@@ -21,15 +22,17 @@ fn classic(election: &Election) -> Classic {
     Classic { name: election.leadership().name.unwrap_or_default(), last_update: format!("{:.0}", clock::wall()) }
 }
 
-pub fn answer(election: &Election) -> Response {
-    reply::json(StatusCode::OK, &classic(election))
+pub async fn answer(election: &Election, call: Call) -> Reply {
+    call.params.finish()?;
+    Ok(reply::json(StatusCode::OK, &classic(election)))
 }
 
-pub fn stream(election: &Rc<Election>) -> Response {
+pub async fn stream(election: &Rc<Election>, call: Call) -> Reply {
+    call.params.finish()?;
     let frames = unfold((election.clone(), None), |(election, sent)| async move {
         election.until_leadership(|leadership| Some(leadership.name.unwrap_or_default()) != sent).await;
         let state = classic(&election);
         Some((reply::event(&state), (election, Some(state.name))))
     });
-    reply::stream("text/event-stream", frames)
+    Ok(reply::stream("text/event-stream", frames))
 }

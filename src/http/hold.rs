@@ -6,7 +6,7 @@ use futures_util::stream::unfold;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::params::Params;
+use super::Call;
 use super::reply::{self, Reply, Response};
 use crate::clock;
 use crate::election::Election;
@@ -42,9 +42,9 @@ pub fn lock(lock: OpenLock, token: u64, arrival: Moment) -> Response {
 
 /// Answers once this pod leads. When it steps down, it says so and keeps the lease until the caller
 /// closes the connection or the last deadline passes.
-pub async fn leadership(election: &Rc<Election>, params: Params) -> Reply {
+pub async fn leadership(election: &Rc<Election>, call: Call) -> Reply {
     let arrival = clock::now();
-    params.finish()?;
+    call.params.finish()?;
     let (mut term, working) = election.depend().await;
     term.mark_changed();
     let token = election.grant().map_or(0, |grant| grant.token);

@@ -8,7 +8,7 @@ use hyper::{HeaderMap, StatusCode, header};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::params::Params;
+use super::Call;
 use super::reply::{self, Problem, Reply, Response};
 use crate::election::{Election, Leadership, Reason, TransferError};
 use crate::leases::Undecided;
@@ -33,10 +33,10 @@ pub fn wants_stream(headers: &HeaderMap) -> bool {
         .is_some_and(|accept| accept.contains("text/event-stream"))
 }
 
-pub async fn get(election: &Rc<Election>, mut params: Params, headers: &HeaderMap) -> Reply {
+pub async fn get(election: &Rc<Election>, Call { mut params, headers, .. }: Call) -> Reply {
     let wait = params.wait()?;
     params.finish()?;
-    if wants_stream(headers) {
+    if wants_stream(&headers) {
         return Ok(stream(election.clone()));
     }
     if let Some(wait) = wait {
@@ -71,7 +71,7 @@ fn stream(election: Rc<Election>) -> Response {
     reply::stream("text/event-stream", frames)
 }
 
-pub fn resign(election: &Election, params: Params) -> Reply {
+pub async fn resign(election: &Election, Call { params, .. }: Call) -> Reply {
     params.finish()?;
     if election.resign() {
         return Ok(reply::json(StatusCode::OK, &election.leadership()));
@@ -82,7 +82,7 @@ pub fn resign(election: &Election, params: Params) -> Reply {
     ))
 }
 
-pub async fn transfer(election: &Rc<Election>, mut params: Params) -> Reply {
+pub async fn transfer(election: &Rc<Election>, Call { mut params, .. }: Call) -> Reply {
     let to =
         params.parsed("to", text::name)?.ok_or_else(|| Problem::bad("to is required: the name of the next leader"))?;
     params.finish()?;

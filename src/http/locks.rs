@@ -5,48 +5,49 @@ use std::time::Duration;
 use hyper::StatusCode;
 use serde_json::json;
 
-use super::hold;
 use super::params::Params;
 use super::reply::{self, Problem, Reply, Response};
+use super::{Call, hold};
 use crate::locks::{Locks, Refusal, Span};
 use crate::protocol::{Answer, Grant};
 use crate::{clock, text};
 
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
 
-pub async fn answer(locks: &Locks, method: &str, name: &str, mut params: Params) -> Reply {
+pub async fn holder(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply {
     let patience = params.timeout(locks.default_patience())?;
-    let answer = match method {
-        "POST" => return take(locks, name, params, patience).await,
-        "PUT" => {
-            let (token, ttl) = (params.token()?, ttl(&mut params)?);
-            params.finish()?;
-            locks.extend(name, token, ttl, patience).await
+    params.finish()?;
+    let body = match locks.holder(&name, patience).await.map_err(Problem::cannot_tell)? {
+        Answer::Held { record, left } => {
+            json!({"holder": record.holder, "token": record.token, "expires_in_ms": left / 1_000})
         }
-        "DELETE" => {
-            let token = params.token()?;
-            params.finish()?;
-            locks.release(name, token, patience).await
-        }
-        _ => {
-            params.finish()?;
-            locks.holder(name, patience).await
-        }
+        _ => json!({"holder": null, "token": null, "expires_in_ms": null}),
     };
-    match (answer.map_err(Problem::cannot_tell)?, method) {
-        (Answer::Extended(grant), _) => Ok(granted(grant)),
-        (Answer::Done, _) => Ok(reply::no_content()),
-        (Answer::Held { record, left }, "GET") => Ok(reply::json(
-            StatusCode::OK,
-            &json!({"holder": record.holder, "token": record.token, "expires_in_ms": left / 1_000}),
-        )),
-        (Answer::Held { .. }, _) => {
+    Ok(reply::json(StatusCode::OK, &body))
+}
+
+pub async fn extend(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply {
+    let patience = params.timeout(locks.default_patience())?;
+    let (token, ttl) = (params.token()?, ttl(&mut params)?);
+    params.finish()?;
+    reply_to_change(locks.extend(&name, token, ttl, patience).await.map_err(Problem::cannot_tell)?)
+}
+
+pub async fn release(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply {
+    let patience = params.timeout(locks.default_patience())?;
+    let token = params.token()?;
+    params.finish()?;
+    reply_to_change(locks.release(&name, token, patience).await.map_err(Problem::cannot_tell)?)
+}
+
+fn reply_to_change(answer: Answer) -> Reply {
+    match answer {
+        Answer::Extended(grant) => Ok(granted(grant)),
+        Answer::Done => Ok(reply::no_content()),
+        Answer::Held { .. } => {
             Err(Problem::bad("a lock taken with hold=true is renewed by its agent, and takes no ttl"))
         }
-        (Answer::Gone, "GET") => {
-            Ok(reply::json(StatusCode::OK, &json!({"holder": null, "token": null, "expires_in_ms": null})))
-        }
-        (Answer::Gone, _) => Err(Problem::new(StatusCode::CONFLICT, "that token does not hold the lock")),
+        Answer::Gone => Err(Problem::new(StatusCode::CONFLICT, "that token does not hold the lock")),
     }
 }
 
@@ -54,8 +55,9 @@ fn ttl(params: &mut Params) -> Result<Option<Duration>, Problem> {
     params.parsed("ttl", |text| text::duration_from(text, SHORTEST_TTL))
 }
 
-async fn take(locks: &Locks, name: &str, mut params: Params, patience: Duration) -> Reply {
+pub async fn take(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply {
     let arrival = clock::now();
+    let patience = params.timeout(locks.default_patience())?;
     let (ttl, wait) = (ttl(&mut params)?, params.wait()?.unwrap_or_default());
     let span = match (ttl, params.flag("hold")?) {
         (Some(ttl), false) => Span::Fixed(ttl),
@@ -63,7 +65,7 @@ async fn take(locks: &Locks, name: &str, mut params: Params, patience: Duration)
         _ => return Err(Problem::bad("give either ttl, such as ttl=30s, or hold=true")),
     };
     params.finish()?;
-    match locks.take(name, span, wait, patience).await {
+    match locks.take(&name, span, wait, patience).await {
         Ok((lease, grant)) if ttl.is_some() => {
             lease.leave();
             Ok(granted(grant))

@@ -9,26 +9,34 @@ mod locks;
 mod once;
 mod params;
 mod reply;
+mod reports;
+mod routes;
 mod server;
 
-use bytes::Bytes;
 use hyper::body::Incoming;
-use hyper::{Method, Request, StatusCode, header};
+use hyper::{HeaderMap, Method, Request, StatusCode, header};
 
 pub use listen::{Listen, Scope};
 pub use server::serve;
 
 use crate::metrics::Metrics;
 use crate::status::Services;
-use costly::CostlyAnswer;
 use params::Params;
 use reply::{Problem, Reply, Response};
+use reports::Reports;
+use routes::Lookup;
 
 pub struct Api {
     services: Services,
-    metrics: Metrics,
-    status_answer: CostlyAnswer,
-    metrics_answer: CostlyAnswer,
+    reports: Reports,
+}
+
+/// A request, as a handler gets it.
+struct Call {
+    /// The path's `{name}`, decoded and checked. Empty on a route without one.
+    name: String,
+    params: Params,
+    headers: HeaderMap,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,89 +47,49 @@ pub enum Port {
 
 impl Api {
     pub fn new(services: Services, metrics: Metrics) -> Self {
-        Self { services, metrics, status_answer: CostlyAnswer::default(), metrics_answer: CostlyAnswer::default() }
+        Self { services, reports: Reports::new(metrics) }
     }
 
     async fn answer(&self, port: Port, request: Request<Incoming>) -> Response {
-        // Most requests are this one. It skips the large future that the others need.
+        // Most requests are this one. It skips the table, and the large future that the others need.
         if request.method() == Method::GET && request.uri() == "/leader" && !leader::wants_stream(request.headers()) {
             return leader::answer(&self.services.election);
         }
-        Box::pin(self.route(port, request)).await.unwrap_or_else(Problem::into_response)
+        Box::pin(self.dispatch(port, request)).await.unwrap_or_else(Problem::into_response)
     }
 
-    async fn route(&self, port: Port, request: Request<Incoming>) -> Reply {
+    async fn dispatch(&self, port: Port, request: Request<Incoming>) -> Reply {
         let (head, body) = request.into_parts();
         let method = if head.method == Method::HEAD { "GET" } else { head.method.as_str() };
-        let (route, name) = split_route(head.uri.path());
-        let allowed = match (route, port) {
-            ("/leader" | "/healthz" | "/readyz" | "/metrics", _) | ("/" | "/sse" | "/status", Port::App) => "GET",
-            ("/leader/resign" | "/leader/transfer" | "/leader/hold", Port::App) => "POST",
-            ("/once/", Port::App) => "POST, DELETE",
-            ("/locks/", Port::App) => "GET, POST, PUT, DELETE",
-            (_, Port::App) => return Err(Problem::new(StatusCode::NOT_FOUND, "no such path")),
-            (_, Port::Metrics) => {
-                return Err(Problem::new(
-                    StatusCode::NOT_FOUND,
-                    "this port serves only /leader, /healthz, /readyz and /metrics",
-                ));
-            }
+        let route = match routes::find(port, method, head.uri.path()) {
+            Lookup::Found(route) => route,
+            Lookup::WrongMethod { allowed } => return Ok(method_not_allowed(&allowed)),
+            Lookup::NoSuchPath => return Err(not_found(port)),
         };
-        if !allowed.split(", ").any(|allowed| allowed == method) {
-            let mut response =
-                Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {allowed}")).into_response();
-            response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static(allowed));
-            return Ok(response);
-        }
-        // A page open in a browser can reach a port-forward. Browsers always send one of these.
-        if method != "GET" && (head.headers.contains_key(header::ORIGIN) || head.headers.contains_key("sec-fetch-site"))
-        {
+        if method != "GET" && is_from_a_web_page(&head.headers) {
             return Err(Problem::new(StatusCode::FORBIDDEN, "requests from a web page may not change anything"));
         }
         let params = Params::read(&head, body).await?;
-        let (services, election) = (&self.services, &self.services.election);
-        match (route, method) {
-            ("/leader", _) => leader::get(election, params, &head.headers).await,
-            ("/leader/resign", _) => leader::resign(election, params),
-            ("/leader/transfer", _) => leader::transfer(election, params).await,
-            ("/leader/hold", _) => hold::leadership(election, params).await,
-            ("/once/", "POST") => {
-                once::claim(&services.claims, &services.fitness, &params::name(name)?, params, &head.headers).await
-            }
-            ("/once/", _) => once::give_back(&services.claims, &params::name(name)?, params).await,
-            ("/locks/", _) => locks::answer(&services.locks, method, &params::name(name)?, params).await,
-            _ => {
-                params.finish()?;
-                self.plain(route).await
-            }
-        }
-    }
-
-    async fn plain(&self, route: &str) -> Reply {
-        Ok(match route {
-            "/" => classic::answer(&self.services.election),
-            "/sse" => classic::stream(&self.services.election),
-            "/status" => {
-                let render = async || serde_json::to_vec(&self.services.status()).map(Bytes::from);
-                let json = self.status_answer.get(render).await.map_err(cannot_render)?;
-                reply::full(StatusCode::OK, "application/json", json)
-            }
-            "/metrics" => {
-                let render = async || self.metrics.render(&self.services).await.map(Bytes::from);
-                let text = self.metrics_answer.get(render).await.map_err(cannot_render)?;
-                reply::full(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
-            }
-            // The thread that renews also answers, so any answer shows that the agent works.
-            _ => reply::full(StatusCode::OK, "text/plain", "ok\n"),
-        })
+        let name = route.name_in(head.uri.path()).map(params::name).transpose()?.unwrap_or_default();
+        (route.handler)(self, Call { name, params, headers: head.headers }).await
     }
 }
 
-fn cannot_render(cause: impl std::error::Error) -> Problem {
-    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
+fn not_found(port: Port) -> Problem {
+    match port {
+        Port::App => Problem::new(StatusCode::NOT_FOUND, "no such path"),
+        Port::Metrics => Problem::new(StatusCode::NOT_FOUND, format!("this port serves only {}", routes::paths(port))),
+    }
 }
 
-fn split_route(path: &str) -> (&str, &str) {
-    let named = ["/once/", "/locks/"].into_iter().find_map(|route| Some((route, path.strip_prefix(route)?)));
-    named.unwrap_or((path, ""))
+fn method_not_allowed(allowed: &str) -> Response {
+    let mut response =
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {allowed}")).into_response();
+    response.headers_mut().insert(header::ALLOW, allowed.parse().expect("methods are plain words"));
+    response
+}
+
+/// A page open in a browser can reach a port-forward. Browsers always send one of these headers.
+fn is_from_a_web_page(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::ORIGIN) || headers.contains_key("sec-fetch-site")
 }

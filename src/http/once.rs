@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use hyper::{HeaderMap, StatusCode};
+use hyper::StatusCode;
 use serde_json::json;
 
+use super::Call;
 use super::locks::refused;
 use super::params::Params;
 use super::reply::{self, Problem, Reply};
@@ -19,11 +20,12 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);
 const SHORTEST: Duration = Duration::from_millis(100);
 
-pub async fn claim(claims: &Claims, fitness: &Fitness, job: &str, mut params: Params, headers: &HeaderMap) -> Reply {
+pub async fn claim(claims: &Claims, fitness: &Fitness, call: Call) -> Reply {
+    let Call { name: job, mut params, headers } = call;
     let (occasion, patience) = (occasion(&mut params)?, params.timeout(DEFAULT_TIMEOUT)?);
     params.finish()?;
     let idempotency_key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
-    let ask = occasion.ask(claims::PREFIX, job);
+    let ask = occasion.ask(claims::PREFIX, &job);
     let mut body = match occasion {
         ClaimKind::Slot { slot, .. } => json!({"slot": slot}),
         _ => json!({}),
@@ -69,14 +71,14 @@ fn occasion(params: &mut Params) -> Result<ClaimKind, Problem> {
     }
 }
 
-pub async fn give_back(claims: &Claims, job: &str, mut params: Params) -> Reply {
+pub async fn give_back(claims: &Claims, Call { name: job, mut params, .. }: Call) -> Reply {
     let (token, patience) = (params.token()?, params.timeout(DEFAULT_TIMEOUT)?);
     // The token is enough, but a caller may well repeat the URL that it claimed with.
     for name in ["cron", "tz", "skew", "every", "key", "keep"] {
         params.text(name);
     }
     params.finish()?;
-    match claims.give_back(job, token, patience).await.map_err(Problem::cannot_tell)? {
+    match claims.give_back(&job, token, patience).await.map_err(Problem::cannot_tell)? {
         Answer::Done => Ok(reply::no_content()),
         _ => Err(Problem::new(StatusCode::CONFLICT, "that token holds no claim of this job")),
     }

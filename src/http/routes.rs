@@ -1,0 +1,104 @@
+//! The table of routes. Dispatch, 404 and 405 all follow from it.
+
+use futures_util::future::LocalBoxFuture;
+
+use super::reply::Reply;
+use super::{Api, Call, Port, classic, hold, leader, locks, once, reports};
+
+/// Ends a path that takes a name. It matches the whole rest of the path, slashes too.
+const NAME: &str = "{name}";
+const APP: &[Port] = &[Port::App];
+const BOTH: &[Port] = &[Port::App, Port::Metrics];
+
+/// Each row hands its handler the services that it needs. `Allow` lists methods in this order.
+#[rustfmt::skip]
+const ROUTES: &[Route] = &[
+    route("GET",    "/leader",          BOTH, |api, call| Box::pin(leader::get(&api.services.election, call))),
+    route("POST",   "/leader/resign",   APP,  |api, call| Box::pin(leader::resign(&api.services.election, call))),
+    route("POST",   "/leader/transfer", APP,  |api, call| Box::pin(leader::transfer(&api.services.election, call))),
+    route("POST",   "/leader/hold",     APP,  |api, call| Box::pin(hold::leadership(&api.services.election, call))),
+    route("POST",   "/once/{name}",     APP,  |api, call| {
+        Box::pin(once::claim(&api.services.claims, &api.services.fitness, call))
+    }),
+    route("DELETE", "/once/{name}",     APP,  |api, call| Box::pin(once::give_back(&api.services.claims, call))),
+    route("GET",    "/locks/{name}",    APP,  |api, call| Box::pin(locks::holder(&api.services.locks, call))),
+    route("POST",   "/locks/{name}",    APP,  |api, call| Box::pin(locks::take(&api.services.locks, call))),
+    route("PUT",    "/locks/{name}",    APP,  |api, call| Box::pin(locks::extend(&api.services.locks, call))),
+    route("DELETE", "/locks/{name}",    APP,  |api, call| Box::pin(locks::release(&api.services.locks, call))),
+    route("GET",    "/",                APP,  |api, call| Box::pin(classic::answer(&api.services.election, call))),
+    route("GET",    "/sse",             APP,  |api, call| Box::pin(classic::stream(&api.services.election, call))),
+    route("GET",    "/status",          APP,  |api, call| Box::pin(api.reports.status(&api.services, call))),
+    route("GET",    "/healthz",         BOTH, |_, call| Box::pin(reports::health(call))),
+    route("GET",    "/readyz",          BOTH, |_, call| Box::pin(reports::health(call))),
+    route("GET",    "/metrics",         BOTH, |api, call| Box::pin(api.reports.metrics(&api.services, call))),
+];
+
+type Handler = for<'a> fn(&'a Api, Call) -> LocalBoxFuture<'a, Reply>;
+
+pub struct Route {
+    method: &'static str,
+    path: &'static str,
+    ports: &'static [Port],
+    pub handler: Handler,
+}
+
+const fn route(method: &'static str, path: &'static str, ports: &'static [Port], handler: Handler) -> Route {
+    Route { method, path, ports, handler }
+}
+
+impl Route {
+    /// What `path` has in the place of `{name}`, if this route takes a name and serves that path.
+    pub fn name_in<'a>(&self, path: &'a str) -> Option<&'a str> {
+        path.strip_prefix(self.path.strip_suffix(NAME)?)
+    }
+
+    fn serves(&self, path: &str) -> bool {
+        self.path == path || self.name_in(path).is_some()
+    }
+}
+
+pub enum Lookup {
+    Found(&'static Route),
+    WrongMethod { allowed: String },
+    NoSuchPath,
+}
+
+pub fn find(port: Port, method: &str, path: &str) -> Lookup {
+    let for_path = || on(port).filter(|route| route.serves(path));
+    if let Some(route) = for_path().find(|route| route.method == method) {
+        return Lookup::Found(route);
+    }
+    let allowed: Vec<_> = for_path().map(|route| route.method).collect();
+    if allowed.is_empty() { Lookup::NoSuchPath } else { Lookup::WrongMethod { allowed: allowed.join(", ") } }
+}
+
+/// The paths of a port, as a phrase: "/a, /b and /c".
+pub fn paths(port: Port) -> String {
+    let mut paths: Vec<_> = on(port).map(|route| route.path).collect();
+    paths.dedup();
+    let last = paths.pop().unwrap_or_default();
+    format!("{} and {last}", paths.join(", "))
+}
+
+fn on(port: Port) -> impl Iterator<Item = &'static Route> {
+    ROUTES.iter().filter(move |route| route.ports.contains(&port))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_metrics_port_serves_only_what_is_safe_to_expose() {
+        assert_eq!(paths(Port::Metrics), "/leader, /healthz, /readyz and /metrics");
+        assert!(on(Port::Metrics).all(|route| route.method == "GET"));
+    }
+
+    #[test]
+    fn a_wrong_method_is_told_all_the_right_ones() {
+        for (path, expected) in [("/locks/a/b", "GET, POST, PUT, DELETE"), ("/once/", "POST, DELETE"), ("/", "GET")] {
+            assert!(matches!(find(Port::App, "PATCH", path), Lookup::WrongMethod { allowed } if allowed == expected));
+        }
+        assert!(matches!(find(Port::App, "PATCH", "/once"), Lookup::NoSuchPath));
+    }
+}

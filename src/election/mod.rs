@@ -1,6 +1,7 @@
 //! Leadership: who leads now, and an operator's ways to change that.
 
 mod campaign;
+mod leading;
 mod resignation;
 mod terms;
 
@@ -17,7 +18,7 @@ use crate::clock;
 use crate::health::Fitness;
 use crate::leases::{Leases, Standing, Undecided, WatchedRegister};
 use crate::protocol::wire::{LEADER, Name};
-use crate::protocol::{Answer, Command, Grant};
+use crate::protocol::{Answer, Command, Grant, GroupView};
 use crate::wait::{self, Watched};
 use crate::wait_group::{InProgress, WaitGroup};
 use resignation::Resignation;
@@ -110,20 +111,31 @@ impl Election {
                 reason: None,
             };
         }
-        let (view, condition) = (self.leases.view(), self.fitness.get());
-        let reason = match () {
-            () if condition.is_leaving() => Reason::ShuttingDown,
-            () if !condition.is_sound() => Reason::AppDown,
-            () if self.resignation.is_in_force() => Reason::Resigned,
-            () if !view.reachable => Reason::RedisUnreachable,
-            () if view.leader.is_some() => Reason::Follower,
-            () if view.hold_back.is_some() => Reason::HoldBack,
-            () => Reason::Electing,
-        };
+        let view = self.leases.view();
+        let reason = self.why_not_leading(&view);
         // A twin's lease, or this agent's lapsed one, must not read as "you lead".
         let name =
             view.leader.map(|leader| leader.record.holder).filter(|name| *name != self.id && **name != self.host_name);
         Leadership { is_leader: false, name, token: None, expires_in_ms: None, reason: Some(reason) }
+    }
+
+    fn why_not_leading(&self, view: &GroupView) -> Reason {
+        let condition = self.fitness.get();
+        if condition.is_leaving() {
+            Reason::ShuttingDown
+        } else if !condition.is_sound() {
+            Reason::AppDown
+        } else if self.resignation.is_in_force() {
+            Reason::Resigned
+        } else if !view.reachable {
+            Reason::RedisUnreachable
+        } else if view.leader.is_some() {
+            Reason::Follower
+        } else if view.hold_back.is_some() {
+            Reason::HoldBack
+        } else {
+            Reason::Electing
+        }
     }
 
     pub fn terms(&self) -> Terms {

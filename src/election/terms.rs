@@ -1,4 +1,4 @@
-//! The group's record of who led, and why each term ended. It is a note, so it outlives the pods.
+//! The group's record of who led, and why each term ended. It is a register, so it outlives the pods.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,26 @@ pub struct Term {
     pub ended: Option<Ending>,
 }
 
+/// A leader writes the register twice in its term.
+#[derive(Clone, Copy)]
+pub enum TermWrite {
+    Beginning,
+    End,
+}
+
+impl TermWrite {
+    const PER_TERM: u64 = 2;
+
+    /// Tokens only rise, so a term's end outranks its beginning, and any later term outranks both.
+    pub fn version(self, token: u64) -> u64 {
+        let first = Self::PER_TERM * token;
+        match self {
+            Self::Beginning => first,
+            Self::End => first + 1,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Terms {
     pub planned: u64,
@@ -65,6 +85,11 @@ impl Terms {
         }
         self.terms.insert(0, term);
         self.terms.truncate(TERMS_KEPT);
+    }
+
+    /// How the term before the newest ended, if there was one.
+    pub fn previous_ending(&self) -> Option<Ending> {
+        self.terms.get(1)?.ended
     }
 
     pub fn end(&mut self, ending: Ending) {

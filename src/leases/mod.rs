@@ -22,6 +22,9 @@ use crate::redis::{Error, Options};
 use crate::wait::Watched;
 use driver::Driver;
 
+/// For a waiter that takes no place in the lease's queue, and only tries again when the lease is free.
+pub const NO_TICKET: u64 = 0;
+
 /// Where an ask or a question stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Standing {

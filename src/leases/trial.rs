@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Lease, Leases, Standing};
+use super::{Lease, Leases, NO_TICKET, Standing};
 use crate::protocol::wire::{LEADER, Priority};
 use crate::protocol::{Acquire, Timing};
 use crate::redis::{Error, Options, Trial};
@@ -33,7 +33,7 @@ async fn with_lease(scratch: &Options, lease: Duration) -> Trial {
     let options = Options { timing: Timing::new(lease), ..scratch.clone() };
     let (leases, driver) = Leases::new(options, fastrand::u64(..), |_| ());
     let election = async {
-        let candidacy = leases.acquire(Acquire::renewed(LEADER).with_priority(Priority::First).waiting(0));
+        let candidacy = leases.acquire(Acquire::renewed(LEADER).with_priority(Priority::First).waiting(NO_TICKET));
         let elected = timeout(LEASES_ALLOWED * lease, is_granted_and_renewed(candidacy)).await.unwrap_or(false);
         // A call that is still on its way would write the hash again after it is emptied.
         leases.leave().await;

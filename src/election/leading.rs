@@ -1,0 +1,140 @@
+//! One term as leader: taking office, serving, and stepping down.
+
+use jiff::Timestamp;
+use tokio::task::{spawn_local, yield_now};
+use tracing::{info, warn};
+
+use super::terms::TermWrite;
+use super::{Election, Ending, Term, Terms, Transition};
+use crate::health::Containers;
+use crate::leases::{Lease, NO_TICKET, Standing};
+use crate::protocol::wire::LEADER;
+use crate::protocol::{Command, Grant};
+use crate::{clock, wait};
+
+/// A nomination whose author has died is withdrawn after this many renewals on each server.
+const NOMINATION_RENEWALS: usize = 15;
+
+impl Election {
+    pub(super) async fn lead(&self, mut lease: Lease, grant: Grant, report: impl Fn(Transition)) {
+        let (token, began) = (grant.token, clock::wall());
+        let mut terms = self.terms();
+        terms.begin(Term { leader: self.id.to_string(), token, began, ended: None });
+
+        self.take_office(&lease, token, &terms).await;
+        let gained = Transition::Gained { token, after: terms.previous_ending() };
+        info!(token, reason = gained.reason(), "leading");
+        report(gained);
+
+        let ending = self.serve(&mut lease, grant, began).await;
+
+        terms.end(ending);
+        self.step_down(lease, token, &terms).await;
+        if ending.is_planned() {
+            info!(token, reason = ending.describe(), "no longer leading");
+        } else {
+            warn!(token, reason = ending.describe(), "no longer leading");
+        }
+        report(Transition::Lost(ending));
+    }
+
+    async fn take_office(&self, lease: &Lease, token: u64, terms: &Terms) {
+        self.term.send_replace(Some(lease.subscribe()));
+        // Those who wait for a yes go before the paperwork.
+        yield_now().await;
+        self.terms.write(TermWrite::Beginning.version(token), terms);
+    }
+
+    /// Follows the renewals until the term must end.
+    async fn serve(&self, lease: &mut Lease, mut grant: Grant, began: Timestamp) -> Ending {
+        let token = grant.token;
+        let mut renewals_with_nominee = 0;
+        loop {
+            let must_end = || self.cause_to_end(token).is_some();
+            tokio::select! {
+                biased;
+                () = wait::until([&self.term, &*self.fitness, self.leases.view_changes()], must_end) => {
+                    if let Some(ending) = self.cause_to_end(token) {
+                        return ending;
+                    }
+                }
+                standing = lease.changed() => {
+                    let Standing::Held(renewed) = standing else { return Ending::RenewalFailed };
+                    self.count_renewal_if_late(grant, began);
+                    grant = renewed;
+                    renewals_with_nominee = if self.has_nominee() { renewals_with_nominee + 1 } else { 0 };
+                    if renewals_with_nominee == NOMINATION_RENEWALS * self.leases.servers().len() {
+                        self.withdraw_nomination();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Says no from now on, gives dependants until the deadline to stop, and releases the lease.
+    async fn step_down(&self, lease: Lease, token: u64, terms: &Terms) {
+        self.term.send_replace(None);
+        if let Some(Grant { deadline, .. }) = lease.grant() {
+            tokio::select! {
+                biased;
+                () = self.dependants.ended() => {}
+                () = clock::sleep_until(deadline) => {}
+            }
+        }
+        // Before the release, so that the successor reads how this term ended.
+        self.terms.write(TermWrite::End.version(token), terms);
+        drop(lease);
+        // The release goes out before the log and the report.
+        yield_now().await;
+    }
+
+    fn count_renewal_if_late(&self, replaced: Grant, term_began: Timestamp) {
+        let timing = self.leases.timing();
+        // A term's first deadline can be short, as it dates from a follower's check.
+        let settled = clock::wall().duration_since(term_began).as_micros() > timing.beat().into();
+        if settled && replaced.deadline.since(clock::now()) < timing.lease / 2 {
+            self.late_renewals.update(|count| count + 1);
+        }
+    }
+
+    fn has_nominee(&self) -> bool {
+        self.leases.view().leader.is_some_and(|leader| !leader.record.nominee.is_empty())
+    }
+
+    fn withdraw_nomination(&self) {
+        let leases = self.leases.clone();
+        spawn_local(async move { leases.submit(Command::Nominate { name: LEADER.into(), nominee: "".into() }).await });
+    }
+
+    fn cause_to_end(&self, token: u64) -> Option<Ending> {
+        let condition = self.fitness.get();
+        let app_is_gone = !condition.is_sound();
+        if self.term.borrow().is_none() {
+            return Some(Ending::Resigned);
+        }
+        if condition.signalled && !condition.outlives_signal() {
+            return Some(Ending::Shutdown);
+        }
+        if condition.is_leaving() && (app_is_gone || self.release_on_delete) {
+            return Some(Ending::Shutdown);
+        }
+        if app_is_gone {
+            return Some(match condition.containers {
+                Containers::Finished => Ending::AppFinished,
+                Containers::Starting => Ending::AppNotStarted,
+                Containers::Unknown | Containers::Running | Containers::Crashed => Ending::AppDied,
+            });
+        }
+        self.is_successor_ready(token).then_some(Ending::Transferred)
+    }
+
+    fn is_successor_ready(&self, token: u64) -> bool {
+        let view = self.leases.view();
+        // In a hold-back the successor could not take over, and its place would lapse.
+        if view.hold_back.is_some() {
+            return false;
+        }
+        let Some(record) = view.leader.map(|leader| leader.record) else { return false };
+        record.token == token && !record.nominee.is_empty() && record.next != NO_TICKET
+    }
+}

@@ -3,6 +3,7 @@
 mod delivery;
 mod progress;
 mod runner;
+mod turn;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -70,6 +71,13 @@ impl Entry {
             Some(before) => Self { job, edited: Some(now), ..before },
         }
     }
+
+    /// The latest scheduled time, if it is still to run and not too old. Earlier ones collapse into it.
+    fn due(&self, progress: &Progress) -> Option<Timestamp> {
+        let now = clock::wall();
+        let open = |time: &Timestamp| *time > progress.done && Some(*time) > self.edited;
+        self.job.schedule.latest(now).filter(open).filter(|time| between(*time, now) <= self.job.starting_deadline)
+    }
 }
 
 pub struct Jobs {
@@ -135,6 +143,10 @@ impl Jobs {
             }
         };
         self.entries.borrow().values().map(status).collect()
+    }
+
+    fn may_run(&self, job: &Job) -> bool {
+        self.fitness.get().is_fit() && (!job.leader_only || self.election.grant().is_some())
     }
 
     fn progress(&self, entry: &Entry) -> Progress {

@@ -1,14 +1,36 @@
 //! How far a job has got, as the whole group knows it.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::claims::SLOT_GRACE;
 use crate::schedule::between;
 
-/// The name of both the lock around a job's runs and the note of its progress.
+/// The name of both the lock around a job's runs and the register of its progress.
 pub fn lease_name(job: &str) -> String {
     format!("j:{job}")
+}
+
+/// The versions of the progress register that one holder of the job's lock writes, in rising order.
+pub struct Versions(Range<u64>);
+
+impl Versions {
+    /// For a job that has never run. It outranks an empty register, and no write made under the lock.
+    pub const NEW_JOB: u64 = 1;
+    /// Room for the three writes of a turn: an abandoned run's end, and its own run's start and end.
+    const PER_TURN: u64 = 4;
+
+    /// Tokens only rise, so these outrank all that an earlier holder wrote.
+    pub fn under_lock(token: u64) -> Self {
+        let first = Self::PER_TURN * token;
+        Self(first..first + Self::PER_TURN)
+    }
+
+    pub fn take(&mut self) -> u64 {
+        self.0.next().expect("a turn writes three times at most")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +99,10 @@ impl Progress {
             self.done = written;
         }
         self
+    }
+
+    pub fn last_outcome(&self) -> Option<Outcome> {
+        self.last_run.as_ref().map(|run| run.outcome)
     }
 
     /// Closes a run whose pod no longer holds the job's lock.

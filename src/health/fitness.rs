@@ -63,6 +63,15 @@ impl Condition {
     pub fn outlives_signal(&self) -> bool {
         self.is_alive() && (self.probe == Some(true) || (self.plain_sidecar && self.containers == Containers::Running))
     }
+
+    /// The crashes that count against a live app if it goes down now.
+    fn crashes_once_down(&self) -> u32 {
+        let forgiven = clock::now() > self.alive_since + FORGIVEN_AFTER;
+        let earlier = if forgiven { 0 } else { self.crashes };
+        // One that was never seen to run has not crashed.
+        let was_seen_to_run = self.probe.is_some() || self.containers == Containers::Running;
+        if was_seen_to_run { earlier + 1 } else { earlier }
+    }
 }
 
 pub struct Fitness {
@@ -84,22 +93,15 @@ impl Fitness {
     /// `reason` goes to the log if the app thereby comes up or goes down.
     pub fn update(&self, reason: &str, change: impl FnOnce(&mut Condition)) {
         self.condition.send_if_modified(|condition| {
-            let (before, now) = (*condition, clock::now());
+            let before = *condition;
             change(condition);
-            match (before.is_alive(), condition.is_alive()) {
-                (true, false) => {
-                    warn!(reason, "the app is down");
-                    // One that was never seen to run has not crashed.
-                    let crashed = before.probe.is_some() || before.containers == Containers::Running;
-                    let forgiven = now > before.alive_since + FORGIVEN_AFTER;
-                    condition.crashes = if forgiven { 0 } else { before.crashes } + u32::from(crashed);
-                }
-                (false, true) => {
-                    info!(reason, "the app is up");
-                    condition.alive_since = now;
-                    condition.on_probation_until = now + probation(self.lease, condition.crashes);
-                }
-                _ => {}
+            if before.is_alive() && !condition.is_alive() {
+                warn!(reason, "the app is down");
+                condition.crashes = before.crashes_once_down();
+            } else if !before.is_alive() && condition.is_alive() {
+                info!(reason, "the app is up");
+                condition.alive_since = clock::now();
+                condition.on_probation_until = condition.alive_since + probation(self.lease, condition.crashes);
             }
             before != *condition
         });

@@ -4,6 +4,7 @@ PYTHON := PYTHONPATH=tests $(TOOLS)/python/bin/python
 IMAGE ?= localhost/tenure:dev
 # The agent tests mostly wait for leases. Those named alone_ need the machine to themselves.
 AGENT_TESTS := cargo test --locked --test agent -- --test-threads 8 --skip alone_
+LUACHECK := luacheck --quiet --std lua51 --read-globals redis KEYS ARGV
 HOST := $(shell rustc --print host-tuple 2>/dev/null)
 
 .PHONY: demo test test-versions simulate lint e2e chaos bench image manifests picture
@@ -46,7 +47,8 @@ lint:
 	$(PYTHON) -m ruff check --quiet .
 	$(PYTHON) -m mypy
 	shellcheck .ci/run scripts/*.sh examples/*.sh tests/cluster/app/*.sh
-	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- src/*/*.lua
+	$(LUACHECK) -- src/redis/*.lua
+	cat src/protocol/script/*.lua | $(LUACHECK) $$(grep -oP '^ +\("\K[A-Z_]+' src/protocol/script.rs) -- -
 	$(TOOLS)/actionlint/bin/actionlint
 	$(TOOLS)/npm/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module node16 \
 		--typeRoots $(TOOLS)/npm/node_modules/@types --types node examples/*.mjs

@@ -22,6 +22,7 @@ use crate::jobs::Jobs;
 use crate::kubernetes::{self, OwnPod};
 use crate::leases::Leases;
 use crate::locks::Locks;
+use crate::members::Members;
 use crate::metrics::Metrics;
 use crate::redis;
 use crate::status::Services;
@@ -63,6 +64,7 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
     let work = Rc::new(WaitGroup::default());
     let jobs = Rc::new(Jobs::new(leases.clone(), fitness.clone(), election.clone(), work.clone()));
     let locks = Rc::new(Locks::new(leases.clone(), work.clone()));
+    let members = Rc::new(Members::new(leases.clone(), fitness.clone(), &id));
     let services = Services {
         group,
         leases: leases.clone(),
@@ -70,6 +72,7 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
         election: election.clone(),
         locks,
         claims: Claims::new(leases.clone()),
+        members: members.clone(),
         jobs: jobs.clone(),
     };
     let api = Rc::new(Api::new(services, metrics));
@@ -79,6 +82,8 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
         ("the app's listener", http::serve(app_listeners, Port::App, api.clone()).boxed_local()),
         ("the metrics listener", http::serve(metrics_listeners, Port::Metrics, api).boxed_local()),
     ];
+    let leader = election.clone();
+    vital.push(("the list of members", async move { members.run(&leader).await }.boxed_local()));
     if let Some(probe) = settings.app_probe {
         let (fitness, election) = (fitness.clone(), election.clone());
         vital.push(("the app probe", async move { probe.run(&fitness, &election).await }.boxed_local()));

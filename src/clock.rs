@@ -16,6 +16,11 @@ pub fn now() -> Moment {
     Moment(time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1_000)
 }
 
+/// As the API gives what is left of a lease.
+pub fn millis_until(moment: Moment) -> u64 {
+    now().until(moment).as_millis() as u64
+}
+
 pub async fn sleep_until(moment: Moment) {
     if moment == Moment::NEVER {
         return std::future::pending().await;

@@ -21,6 +21,7 @@ mod election;
 mod health;
 mod jobs;
 mod locks;
+mod members;
 pub mod schedule;
 
 mod leases;

@@ -6,11 +6,13 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::leases::{Lease, Leases, Standing, Undecided};
-use crate::protocol::wire::{Kind, LOCK_PREFIX, Name, Record};
-use crate::protocol::{Acquire, Answer, Command, Grant, Micros};
+use crate::protocol::wire::{Name, Record, Wait};
+use crate::protocol::{Acquire, Answer, Command, Grant, Ticket, Token};
 use crate::wait_group::{InProgress, WaitGroup};
 
-/// Each is renewed every beat, and has a connection.
+/// Starts the name of each lease that is a lock.
+pub const LOCK_PREFIX: &str = "l:";
+/// Each is renewed all the time, and has a connection.
 pub const MOST_HELD_OPEN: usize = 16_384;
 
 /// Why a lock or a claim was not granted.
@@ -21,10 +23,10 @@ pub enum Refusal {
 }
 
 /// Asks once, and waits up to `patience` for Redis to be able to tell.
-pub async fn try_for(leases: &Leases, ask: Acquire, patience: Duration) -> Result<(Lease, Grant), Refusal> {
+pub async fn try_for(leases: &Leases, request: Acquire, patience: Duration) -> Result<(Lease, Grant), Refusal> {
     let decided = async {
         loop {
-            let mut lease = leases.acquire(ask.clone());
+            let mut lease = leases.acquire(request.clone());
             match lease.decided().await {
                 Standing::Taken(record) => return Err(Refusal::Taken(record)),
                 Standing::Full => return Err(Refusal::Full),
@@ -68,7 +70,7 @@ impl Locks {
 
     /// Long enough to wait out a hold-back.
     pub fn default_patience(&self) -> Duration {
-        2 * self.leases.lease_length()
+        2 * self.leases.timing().lease
     }
 
     pub async fn take(
@@ -78,19 +80,20 @@ impl Locks {
         wait: Duration,
         patience: Duration,
     ) -> Result<(Lease, Grant), Refusal> {
-        let ask = match span {
-            Span::Fixed(ttl) => Acquire::new(field(name), Kind::Fixed, ttl.as_micros() as Micros),
+        let request = match span {
+            Span::Fixed(ttl) => Acquire::fixed(field(name), ttl),
             Span::Open { .. } if self.open.count() >= MOST_HELD_OPEN => return Err(Refusal::Full),
-            Span::Open { guarded } => Acquire { guarded, ..Acquire::renewed(field(name)) },
+            Span::Open { guarded } => Acquire { is_guarded: guarded, ..Acquire::renewed(field(name)) },
         };
+        let request = Acquire { is_listed: true, ..request };
         if !wait.is_zero() {
-            let ticket = jiff::Timestamp::now().as_microsecond().max(1) as u64;
-            let mut lease = self.leases.acquire(ask.clone().waiting(ticket));
+            let ticket = Ticket(jiff::Timestamp::now().as_microsecond().max(1) as u64);
+            let mut lease = self.leases.acquire(request.clone().waiting(Wait::InLine(ticket)));
             if let Some(grant) = timeout(wait, lease.decided()).await.ok().and_then(|standing| standing.grant()) {
                 return Ok((lease, grant));
             }
         }
-        try_for(&self.leases, ask, patience).await
+        try_for(&self.leases, request, patience).await
     }
 
     pub fn keep_open(&self, lease: Lease) -> OpenLock {
@@ -105,15 +108,14 @@ impl Locks {
     pub async fn extend(
         &self,
         name: &str,
-        token: u64,
+        token: Token,
         ttl: Option<Duration>,
         patience: Duration,
     ) -> Result<Answer, Undecided> {
-        let length = ttl.map_or(0, |ttl| ttl.as_micros() as Micros);
-        self.leases.submit_within(patience, Command::Extend { name: field(name), token, length }).await
+        self.leases.submit_within(patience, Command::Extend { name: field(name), token, length: ttl }).await
     }
 
-    pub async fn release(&self, name: &str, token: u64, patience: Duration) -> Result<Answer, Undecided> {
+    pub async fn release(&self, name: &str, token: Token, patience: Duration) -> Result<Answer, Undecided> {
         self.leases.submit_within(patience, Command::Revoke { name: field(name), token }).await
     }
 }

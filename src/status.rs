@@ -11,8 +11,9 @@ use crate::election::{Election, Leadership, Terms};
 use crate::health::Fitness;
 use crate::jobs::{JobStatus, Jobs};
 use crate::leases::{Leases, ServerState};
-use crate::locks::Locks;
-use crate::protocol::wire::LOCK_PREFIX;
+use crate::locks::{LOCK_PREFIX, Locks};
+use crate::members::Members;
+use crate::protocol::Token;
 
 const LOCKS_LISTED: usize = 100;
 
@@ -24,6 +25,7 @@ pub struct Services {
     pub election: Rc<Election>,
     pub locks: Rc<Locks>,
     pub claims: Claims,
+    pub members: Rc<Members>,
     pub jobs: Rc<Jobs>,
 }
 
@@ -70,7 +72,7 @@ pub struct HeldLocks {
 #[derive(Serialize, Deserialize)]
 pub struct HeldLock {
     pub name: String,
-    pub token: u64,
+    pub token: Token,
     pub held_ms: u64,
     pub expires_in_ms: u64,
 }
@@ -81,13 +83,13 @@ impl Services {
         let (view, condition, changes) = (self.leases.view(), self.fitness.get(), election.terms());
         let token = election.token().or(view.leader.map(|leader| leader.record.token));
         let client = self.leases.client();
-        let held = client.held_locks();
+        let held = client.listed();
         let count = held.len();
         let oldest = held.take(LOCKS_LISTED).map(|(name, grant, since)| HeldLock {
             name: name[LOCK_PREFIX.len()..].into(),
             token: grant.token,
-            held_ms: now.since(since) / 1_000,
-            expires_in_ms: grant.deadline.since(now) / 1_000,
+            held_ms: now.since(since).as_millis() as u64,
+            expires_in_ms: clock::millis_until(grant.deadline),
         });
         Status {
             leadership: election.leadership(),
@@ -103,7 +105,7 @@ impl Services {
             },
             app: App {
                 alive: condition.is_alive(),
-                probation_ms: condition.on_probation_until.since(now) / 1_000,
+                probation_ms: clock::millis_until(condition.on_probation_until),
                 shutting_down: condition.is_leaving(),
             },
             locks: HeldLocks { count, oldest: oldest.collect() },

@@ -14,8 +14,8 @@ use tokio::time::timeout;
 use crate::clock;
 use crate::leases::{Leases, Undecided};
 use crate::locks::{Refusal, try_for};
-use crate::protocol::wire::{Kind, Priority};
-use crate::protocol::{Acquire, Answer, Command, Micros};
+use crate::protocol::wire::Priority;
+use crate::protocol::{Acquire, Answer, Command, Token};
 use crate::schedule::{Schedule, between};
 use replays::{Replays, RequestKey};
 
@@ -39,20 +39,24 @@ impl ClaimKind {
 
     /// `prefix` sets the claims of callers apart from those of the agent's own jobs.
     pub fn ask(&self, prefix: &str, job: &str) -> Acquire {
-        let (name, kind, length) = match self {
-            Self::Slot { slot, keep } => (format!("{prefix}{job}\tat\t{slot}"), Kind::Fixed, keep),
-            Self::Period(period) => (format!("{prefix}{job}\tevery"), Kind::Paced, period),
-            Self::Key { key, keep } => (format!("{prefix}{job}\tkey\t{key}"), Kind::Fixed, keep),
-        };
-        // Keys come in any number, and must not cost a scheduled run.
-        let priority = if matches!(self, Self::Key { .. }) { Priority::Bulk } else { Priority::High };
-        Acquire::new(name, kind, length.as_micros() as Micros).with_priority(priority)
+        match self {
+            Self::Slot { slot, keep } => {
+                Acquire::fixed(format!("{prefix}{job}\tat\t{slot}"), *keep).with_priority(Priority::High)
+            }
+            Self::Period(period) => {
+                Acquire::paced(format!("{prefix}{job}\tevery"), *period).with_priority(Priority::High)
+            }
+            // Keys come in any number, and must not cost a scheduled run.
+            Self::Key { key, keep } => {
+                Acquire::fixed(format!("{prefix}{job}\tkey\t{key}"), *keep).with_priority(Priority::Bulk)
+            }
+        }
     }
 }
 
 /// The yes to a claim.
 pub struct Claimed {
-    pub token: u64,
+    pub token: Token,
     /// An earlier request with the same idempotency key was granted it.
     pub replayed: bool,
 }
@@ -108,7 +112,7 @@ impl Claims {
         queue
     }
 
-    pub async fn give_back(&self, job: &str, token: u64, patience: Duration) -> Result<Answer, Undecided> {
+    pub async fn give_back(&self, job: &str, token: Token, patience: Duration) -> Result<Answer, Undecided> {
         self.leases.submit_within(patience, Command::Revoke { name: format!("{PREFIX}{job}").into(), token }).await
     }
 }

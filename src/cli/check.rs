@@ -11,7 +11,7 @@ use crate::{clock, leases, text};
 const RUNS_SHOWN: usize = 3;
 
 pub async fn run(options: &redis::Options, probe: Option<&Probe>, jobs: &[Job]) -> Result<(), String> {
-    let lease = Duration::from_micros(options.timing.lease);
+    let lease = options.timing.lease;
     print(&format!("Election {}, lease {}", options.group, text::show(lease)))?;
     let (inspection, app) = tokio::join!(redis::inspect(options, leases::hold_trial), describe_app(probe));
     for (target, report) in options.targets.iter().zip(&inspection.servers) {
@@ -88,7 +88,7 @@ fn identity(evidence: &[Evidence]) -> String {
 }
 
 fn permissions(report: &Report) -> &'static str {
-    match (report.has_info, report.notices) {
+    match (report.has_info, report.hears_hints) {
         (true, true) => "all that the agent uses",
         (true, false) => {
             "no pub/sub, so handovers take up to a fifth of a lease; it needs RESP3, and PUBLISH and SUBSCRIBE on the \

@@ -9,6 +9,7 @@ use super::local::{LocalAgent, complaint};
 use super::print;
 use crate::election::Reason;
 use crate::jobs::JobStatus;
+use crate::members::Member;
 use crate::schedule::between;
 use crate::status::Status;
 use crate::{clock, text};
@@ -37,15 +38,13 @@ pub async fn run(options: Options) -> Result<(), String> {
         };
         let status: Status =
             serde_json::from_value(body.clone()).map_err(|cause| format!("that is not an agent's status: {cause}"))?;
+        let members = if status.redis.reachable && !options.json { members(&options.agent).await } else { None };
+        let describe = |now| describe(&status, members.as_deref(), now);
         // Without ages, the text changes only when something has happened.
-        let state = Some(describe(&status, None));
+        let state = Some(describe(None));
         if state != shown {
             let gap = if shown.is_some() { "\n" } else { "" };
-            print(&if options.json {
-                body.to_string()
-            } else {
-                format!("{gap}{}", describe(&status, Some(clock::wall())))
-            })?;
+            print(&if options.json { body.to_string() } else { format!("{gap}{}", describe(Some(clock::wall()))) })?;
         }
         if !options.watch {
             return Ok(());
@@ -55,7 +54,13 @@ pub async fn run(options: Options) -> Result<(), String> {
     }
 }
 
-fn describe(status: &Status, now: Option<Timestamp>) -> String {
+/// None if Redis cannot tell, or the agent is too old to.
+async fn members(agent: &LocalAgent) -> Option<Vec<Member>> {
+    let (_, mut body) = agent.ask(Method::GET, "/members", &[], PATIENCE).await.ok()?;
+    serde_json::from_value(body["members"].take()).ok()
+}
+
+fn describe(status: &Status, members: Option<&[Member]>, now: Option<Timestamp>) -> String {
     let age = |millis: u64| {
         now.map_or(String::new(), |_| format!(" for {}", text::show(Duration::from_secs(millis / 1_000))))
     };
@@ -88,6 +93,8 @@ fn describe(status: &Status, now: Option<Timestamp>) -> String {
         lines.push(format!("Redis     {}: {state}", server.url));
     }
     lines.extend(status.redis.hold_back_cause.iter().map(|cause| format!("Hold-back {cause}")));
+    lines.push(format!("Members   {}", members.map_or("unknown".into(), |members| members.len().to_string())));
+    lines.extend(members.into_iter().flatten().map(describe_member));
     lines.push(format!("Changes   {} planned, {} unplanned", status.changes.planned, status.changes.unplanned));
     lines.extend(status.changes.terms.iter().map(|term| {
         let end = term.ended.map_or(String::new(), |ending| {
@@ -103,6 +110,10 @@ fn describe(status: &Status, now: Option<Timestamp>) -> String {
     lines.extend(status.jobs.iter().map(describe_job));
     lines.extend(status.config_error.iter().map(|error| format!("Config    the old jobs stay: {error}")));
     lines.join("\n")
+}
+
+fn describe_member(member: &Member) -> String {
+    format!("  {}: {}, version {}", member.name, if member.ready { "ready" } else { "not ready" }, member.version)
 }
 
 fn describe_job(job: &JobStatus) -> String {

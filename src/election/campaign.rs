@@ -1,19 +1,16 @@
 //! Standing for leadership.
 
 use super::{Election, Ending};
-use crate::leases::{Lease, NO_TICKET};
-use crate::protocol::wire::{LEADER, Priority};
-use crate::protocol::{Acquire, Grant};
+use crate::leases::{LEADER, Lease};
+use crate::protocol::wire::{Priority, Wait};
+use crate::protocol::{Acquire, Grant, Ticket, Token};
 use crate::wait;
-
-/// A nominee's place in the queue, which tells the leader that it is ready. No other candidate takes one.
-const NOMINEE_TICKET: u64 = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Transition {
     /// `after` is how the term before ended, if there was one.
     Gained {
-        token: u64,
+        token: Token,
         after: Option<Ending>,
     },
     Lost(Ending),
@@ -37,11 +34,12 @@ enum Candidacy {
 
 impl Candidacy {
     fn request(self) -> Acquire {
-        let ticket = match self {
-            Self::Ordinary => NO_TICKET,
-            Self::Nominee => NOMINEE_TICKET,
+        let wait = match self {
+            Self::Ordinary => Wait::Race,
+            // No other candidate takes a ticket, so it tells the leader that its successor is ready.
+            Self::Nominee => Wait::InLine(Ticket::FIRST),
         };
-        Acquire::renewed(LEADER).with_priority(Priority::First).waiting(ticket)
+        Acquire::renewed(LEADER).with_priority(Priority::First).waiting(wait)
     }
 }
 
@@ -73,7 +71,7 @@ impl Election {
     }
 
     fn is_nominated(&self) -> bool {
-        self.leases.view().leader.is_some_and(|leader| leader.record.nominee == self.id)
+        self.leases.view().leader.is_some_and(|leader| leader.record.nominee.as_ref() == Some(&self.id))
     }
 
     async fn sit_out(&self) {

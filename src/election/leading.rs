@@ -7,9 +7,9 @@ use tracing::{info, warn};
 use super::terms::TermWrite;
 use super::{Election, Ending, Term, Terms, Transition};
 use crate::health::Containers;
-use crate::leases::{Lease, NO_TICKET, Standing};
-use crate::protocol::wire::LEADER;
-use crate::protocol::{Command, Grant};
+use crate::leases::{LEADER, Lease, Standing};
+use crate::protocol::{Command, Grant, Token};
+use crate::schedule::between;
 use crate::{clock, wait};
 
 /// A nomination whose author has died is withdrawn after this many renewals on each server.
@@ -23,7 +23,7 @@ impl Election {
 
         self.take_office(&lease, token, &terms).await;
         let gained = Transition::Gained { token, after: terms.previous_ending() };
-        info!(token, reason = gained.reason(), "leading");
+        info!(token = token.0, reason = gained.reason(), "leading");
         report(gained);
 
         let ending = self.serve(&mut lease, grant, began).await;
@@ -31,14 +31,14 @@ impl Election {
         terms.end(ending);
         self.step_down(lease, token, &terms).await;
         if ending.is_planned() {
-            info!(token, reason = ending.describe(), "no longer leading");
+            info!(token = token.0, reason = ending.describe(), "no longer leading");
         } else {
-            warn!(token, reason = ending.describe(), "no longer leading");
+            warn!(token = token.0, reason = ending.describe(), "no longer leading");
         }
         report(Transition::Lost(ending));
     }
 
-    async fn take_office(&self, lease: &Lease, token: u64, terms: &Terms) {
+    async fn take_office(&self, lease: &Lease, token: Token, terms: &Terms) {
         self.term.send_replace(Some(lease.subscribe()));
         // Those who wait for a yes go before the paperwork.
         yield_now().await;
@@ -72,7 +72,7 @@ impl Election {
     }
 
     /// Says no from now on, gives dependants until the deadline to stop, and releases the lease.
-    async fn step_down(&self, lease: Lease, token: u64, terms: &Terms) {
+    async fn step_down(&self, lease: Lease, token: Token, terms: &Terms) {
         self.term.send_replace(None);
         if let Some(Grant { deadline, .. }) = lease.grant() {
             tokio::select! {
@@ -91,22 +91,22 @@ impl Election {
     fn count_renewal_if_late(&self, replaced: Grant, term_began: Timestamp) {
         let timing = self.leases.timing();
         // A term's first deadline can be short, as it dates from a follower's check.
-        let settled = clock::wall().duration_since(term_began).as_micros() > timing.beat().into();
+        let settled = between(term_began, clock::wall()) > timing.renewal_interval();
         if settled && replaced.deadline.since(clock::now()) < timing.lease / 2 {
             self.late_renewals.update(|count| count + 1);
         }
     }
 
     fn has_nominee(&self) -> bool {
-        self.leases.view().leader.is_some_and(|leader| !leader.record.nominee.is_empty())
+        self.leases.view().leader.is_some_and(|leader| leader.record.nominee.is_some())
     }
 
     fn withdraw_nomination(&self) {
         let leases = self.leases.clone();
-        spawn_local(async move { leases.submit(Command::Nominate { name: LEADER.into(), nominee: "".into() }).await });
+        spawn_local(async move { leases.submit(Command::Nominate { name: LEADER.into(), nominee: None }).await });
     }
 
-    fn cause_to_end(&self, token: u64) -> Option<Ending> {
+    fn cause_to_end(&self, token: Token) -> Option<Ending> {
         let condition = self.fitness.get();
         let app_is_gone = !condition.is_sound();
         if self.term.borrow().is_none() {
@@ -128,13 +128,13 @@ impl Election {
         self.is_successor_ready(token).then_some(Ending::Transferred)
     }
 
-    fn is_successor_ready(&self, token: u64) -> bool {
+    fn is_successor_ready(&self, token: Token) -> bool {
         let view = self.leases.view();
         // In a hold-back the successor could not take over, and its place would lapse.
         if view.hold_back.is_some() {
             return false;
         }
         let Some(record) = view.leader.map(|leader| leader.record) else { return false };
-        record.token == token && !record.nominee.is_empty() && record.next != NO_TICKET
+        record.token == token && record.nominee.is_some() && record.next.is_some()
     }
 }

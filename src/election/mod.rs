@@ -16,9 +16,9 @@ pub use terms::{Ending, Term, Terms};
 
 use crate::clock;
 use crate::health::Fitness;
-use crate::leases::{Leases, Standing, Undecided, WatchedRegister};
-use crate::protocol::wire::{LEADER, Name};
-use crate::protocol::{Answer, Command, Grant, GroupView};
+use crate::leases::{LEADER, Leases, Standing, Undecided, WatchedRegister};
+use crate::protocol::wire::Name;
+use crate::protocol::{Answer, Command, Grant, GroupView, Token};
 use crate::wait::{self, Watched};
 use crate::wait_group::{InProgress, WaitGroup};
 use resignation::Resignation;
@@ -41,7 +41,7 @@ pub enum Reason {
 pub struct Leadership {
     pub is_leader: bool,
     pub name: Option<Name>,
-    pub token: Option<u64>,
+    pub token: Option<Token>,
     pub expires_in_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
@@ -96,13 +96,13 @@ impl Election {
     }
 
     /// The token of [`Self::grant`].
-    pub fn token(&self) -> Option<u64> {
+    pub fn token(&self) -> Option<Token> {
         self.grant().map(|grant| grant.token)
     }
 
     pub fn leadership(&self) -> Leadership {
         if let Some(grant) = self.grant() {
-            let expires_in_ms = Some(grant.deadline.since(clock::now()) / 1_000);
+            let expires_in_ms = Some(clock::millis_until(grant.deadline));
             return Leadership {
                 is_leader: true,
                 name: Some(self.id.clone()),
@@ -152,7 +152,7 @@ impl Election {
     }
 
     /// Waits until [`Self::token`] is something other than `token`.
-    pub async fn until_token_differs(&self, token: Option<u64>) {
+    pub async fn until_token_differs(&self, token: Option<Token>) {
         wait::until([&self.term], || self.token() != token).await;
     }
 
@@ -163,11 +163,11 @@ impl Election {
     }
 
     /// Waits to lead. The lease is then not released early while the [`InProgress`] lives.
-    pub async fn depend(&self) -> (watch::Receiver<Standing>, InProgress) {
+    pub async fn depend(&self) -> (watch::Receiver<Standing>, Token, InProgress) {
         loop {
             self.until_leading().await;
-            if let Some(term) = self.term.borrow().clone() {
-                return (term, self.dependants.begin());
+            if let Some((term, token)) = self.term.borrow().clone().zip(self.token()) {
+                return (term, token, self.dependants.begin());
             }
         }
     }
@@ -176,7 +176,7 @@ impl Election {
     pub fn resign(&self) -> bool {
         let led = self.grant().is_some();
         if led {
-            self.resignation.begin(clock::now() + self.leases.lease_length());
+            self.resignation.begin(clock::now() + self.leases.timing().lease);
             self.term.send_replace(None);
         }
         led
@@ -186,10 +186,10 @@ impl Election {
     /// agent has said that it is ready, so a failure changes nothing.
     pub async fn transfer(&self, successor: &str) -> Result<(), TransferError> {
         let leads = || self.leases.view().leader.is_some_and(|leader| *leader.record.holder == *successor);
-        let lease = self.leases.lease_length();
-        let nominate = async |nominee: &str| {
-            let question = Command::Nominate { name: LEADER.into(), nominee: nominee.into() };
-            self.leases.submit_within(lease, question).await.map_err(TransferError::CannotTell)
+        let lease = self.leases.timing().lease;
+        let nominate = async |nominee: Option<&str>| {
+            let command = Command::Nominate { name: LEADER.into(), nominee: nominee.map(Name::from) };
+            self.leases.submit_within(lease, command).await.map_err(TransferError::CannotTell)
         };
         if leads() && self.leases.view().reachable {
             return Ok(());
@@ -199,13 +199,13 @@ impl Election {
         tokio::time::timeout(2 * lease, wait::until([self.leases.view_changes()], is_open))
             .await
             .map_err(|_| TransferError::CannotTell(self.leases.why_undecided()))?;
-        if nominate(successor).await? != Answer::Done {
+        if nominate(Some(successor)).await? != Answer::Done {
             return Err(TransferError::NoLeader);
         }
         if tokio::time::timeout(2 * lease, wait::until([self.leases.view_changes()], leads)).await.is_ok() {
             return Ok(());
         }
-        nominate("").await?;
+        nominate(None).await?;
         // It may have taken over just before the withdrawal.
         if leads() { Ok(()) } else { Err(TransferError::NotTaken(successor.into())) }
     }

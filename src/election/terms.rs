@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::Token;
+
 const TERMS_KEPT: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +45,7 @@ impl Ending {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Term {
     pub leader: String,
-    pub token: u64,
+    pub token: Token,
     pub began: Timestamp,
     pub ended: Option<Ending>,
 }
@@ -59,8 +61,8 @@ impl TermWrite {
     const PER_TERM: u64 = 2;
 
     /// Tokens only rise, so a term's end outranks its beginning, and any later term outranks both.
-    pub fn version(self, token: u64) -> u64 {
-        let first = Self::PER_TERM * token;
+    pub fn version(self, token: Token) -> u64 {
+        let first = Self::PER_TERM * token.0;
         match self {
             Self::Beginning => first,
             Self::End => first + 1,

@@ -33,6 +33,8 @@ pub struct Condition {
     pub containers: Containers,
     /// The agent is an ordinary container, so it gets SIGTERM while the app still runs.
     pub plain_sidecar: bool,
+    /// Kubernetes says that the pod is not Ready.
+    pub pod_unready: bool,
     pub deleting: bool,
     pub signalled: bool,
     /// An app that came back from a crash must stay up until then.
@@ -57,6 +59,11 @@ impl Condition {
     /// Whether the pod may take on new work.
     pub fn is_fit(&self) -> bool {
         self.is_sound() && !self.is_leaving()
+    }
+
+    /// Whether the pod should be offered work before those that merely may take it.
+    pub fn is_ready(&self) -> bool {
+        self.is_fit() && !self.pod_unready
     }
 
     /// Whether the app is known to be still at work after the agent's SIGTERM.

@@ -12,13 +12,14 @@ use crate::clock;
 use crate::election::Election;
 use crate::leases::Standing;
 use crate::locks::OpenLock;
-use crate::protocol::{Grant, Loss, Moment};
+use crate::protocol::{Grant, Loss, Moment, Token};
 
 const CONTENT_TYPE: &str = "application/x-ndjson";
 
 /// `until_ms` counts from the request's arrival, so a line that is read late still tells the truth.
 fn held(grant: Grant, arrival: Moment) -> String {
-    let (expires_in_ms, until_ms) = (grant.deadline.since(clock::now()) / 1_000, grant.deadline.since(arrival) / 1_000);
+    let (expires_in_ms, until_ms) =
+        (clock::millis_until(grant.deadline), grant.deadline.since(arrival).as_millis() as u64);
     format!("{}\n", json!({"token": grant.token, "expires_in_ms": expires_in_ms, "until_ms": until_ms}))
 }
 
@@ -26,7 +27,7 @@ fn lost(reason: &str) -> String {
     format!("{}\n", json!({"lost": true, "reason": reason}))
 }
 
-pub fn lock(lock: OpenLock, token: u64, arrival: Moment) -> Response {
+pub fn lock(lock: OpenLock, token: Token, arrival: Moment) -> Response {
     let frames = unfold((Some(lock), true), move |(lock, first)| async move {
         let mut lock = lock?;
         let standing = if first { lock.lease.standing() } else { lock.lease.changed().await };
@@ -45,9 +46,8 @@ pub fn lock(lock: OpenLock, token: u64, arrival: Moment) -> Response {
 pub async fn leadership(election: &Rc<Election>, call: Call) -> Reply {
     let arrival = clock::now();
     call.params.finish()?;
-    let (mut term, working) = election.depend().await;
+    let (mut term, token, working) = election.depend().await;
     term.mark_changed();
-    let token = election.grant().map_or(0, |grant| grant.token);
     let frames =
         unfold((election.clone(), term, working, None), move |(election, mut term, working, stop_by)| async move {
             if let Some(deadline) = stop_by {
@@ -66,7 +66,7 @@ pub async fn leadership(election: &Rc<Election>, call: Call) -> Reply {
     Ok(reply::with_token(reply::stream(CONTENT_TYPE, frames), token))
 }
 
-async fn renewal(election: &Election, term: &mut watch::Receiver<Standing>, token: u64) -> Option<Grant> {
+async fn renewal(election: &Election, term: &mut watch::Receiver<Standing>, token: Token) -> Option<Grant> {
     tokio::select! {
         _ = term.changed() => {}
         () = election.until_token_differs(Some(token)) => {}

@@ -12,6 +12,7 @@ use super::Call;
 use super::reply::{self, Problem, Reply, Response};
 use crate::election::{Election, Leadership, Reason, TransferError};
 use crate::leases::Undecided;
+use crate::protocol::Token;
 use crate::protocol::wire::Name;
 use crate::text;
 
@@ -49,7 +50,7 @@ pub async fn get(election: &Rc<Election>, Call { mut params, headers, .. }: Call
 #[derive(PartialEq)]
 struct News {
     name: Option<Name>,
-    token: Option<u64>,
+    token: Option<Token>,
     reason: Option<Reason>,
 }
 

@@ -19,7 +19,7 @@ pub async fn holder(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply
     params.finish()?;
     let body = match locks.holder(&name, patience).await.map_err(Problem::cannot_tell)? {
         Answer::Held { record, left } => {
-            json!({"holder": record.holder, "token": record.token, "expires_in_ms": left / 1_000})
+            json!({"holder": record.holder, "token": record.token, "expires_in_ms": left.as_millis() as u64})
         }
         _ => json!({"holder": null, "token": null, "expires_in_ms": null}),
     };
@@ -48,6 +48,7 @@ fn reply_to_change(answer: Answer) -> Reply {
             Err(Problem::bad("a lock taken with hold=true is renewed by its agent, and takes no ttl"))
         }
         Answer::Gone => Err(Problem::new(StatusCode::CONFLICT, "that token does not hold the lock")),
+        Answer::Members(_) => unreachable!("no command on a lock lists members"),
     }
 }
 
@@ -76,7 +77,7 @@ pub async fn take(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply {
 }
 
 fn granted(grant: Grant) -> Response {
-    let body = json!({"token": grant.token, "expires_in_ms": grant.deadline.since(clock::now()) / 1_000});
+    let body = json!({"token": grant.token, "expires_in_ms": clock::millis_until(grant.deadline)});
     reply::with_token(reply::json(StatusCode::OK, &body), grant.token)
 }
 

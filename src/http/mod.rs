@@ -6,6 +6,7 @@ mod hold;
 mod leader;
 mod listen;
 mod locks;
+mod members;
 mod once;
 mod params;
 mod reply;

@@ -41,7 +41,7 @@ pub async fn claim(claims: &Claims, fitness: &Fitness, call: Call) -> Reply {
     };
     match claimed {
         Ok(Claimed { token, replayed }) => {
-            body["token"] = token.into();
+            body["token"] = token.0.into();
             if replayed {
                 body["replayed"] = true.into();
             }

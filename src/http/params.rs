@@ -9,6 +9,7 @@ use hyper::{StatusCode, header};
 
 use super::reply::Problem;
 use crate::claims::LONGEST_TIMEOUT;
+use crate::protocol::Token;
 use crate::text;
 
 const LARGEST_BODY: usize = 8 * 1024;
@@ -82,9 +83,9 @@ impl Params {
         Ok(timeout.unwrap_or(default).max(SHORTEST_TIMEOUT))
     }
 
-    pub fn token(&mut self) -> Result<u64, Problem> {
+    pub fn token(&mut self) -> Result<Token, Problem> {
         let token = self.parsed("token", |text| {
-            text.parse().ok().filter(|token| *token < 1 << 53).ok_or("must be the number from a grant".into())
+            text.parse().ok().filter(|token: &Token| token.0 < 1 << 53).ok_or("must be the number from a grant".into())
         })?;
         token.ok_or_else(|| Problem::bad("token is required: the number from the grant"))
     }

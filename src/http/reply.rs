@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use crate::election::Reason;
 use crate::leases::Undecided;
+use crate::protocol::Token;
 
 pub type Body = Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>>;
 pub type Response = hyper::Response<Body>;
@@ -88,7 +89,7 @@ pub fn event(value: &impl Serialize) -> String {
     format!("data: {}\n\n", serde_json::to_string(value).expect("answers are plain data"))
 }
 
-pub fn with_token(mut response: Response, token: u64) -> Response {
-    response.headers_mut().insert("tenure-token", token.into());
+pub fn with_token(mut response: Response, token: Token) -> Response {
+    response.headers_mut().insert("tenure-token", token.0.into());
     response
 }

@@ -3,7 +3,7 @@
 use futures_util::future::LocalBoxFuture;
 
 use super::reply::Reply;
-use super::{Api, Call, Port, classic, hold, leader, locks, once, reports};
+use super::{Api, Call, Port, classic, hold, leader, locks, members, once, reports};
 
 /// Ends a path that takes a name. It matches the whole rest of the path, slashes too.
 const NAME: &str = "{name}";
@@ -25,6 +25,7 @@ const ROUTES: &[Route] = &[
     route("POST",   "/locks/{name}",    APP,  |api, call| Box::pin(locks::take(&api.services.locks, call))),
     route("PUT",    "/locks/{name}",    APP,  |api, call| Box::pin(locks::extend(&api.services.locks, call))),
     route("DELETE", "/locks/{name}",    APP,  |api, call| Box::pin(locks::release(&api.services.locks, call))),
+    route("GET",    "/members",         APP,  |api, call| Box::pin(members::list(&api.services.members, call))),
     route("GET",    "/",                APP,  |api, call| Box::pin(classic::answer(&api.services.election, call))),
     route("GET",    "/sse",             APP,  |api, call| Box::pin(classic::stream(&api.services.election, call))),
     route("GET",    "/status",          APP,  |api, call| Box::pin(api.reports.status(&api.services, call))),

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Job, Outcome};
 use crate::client::{self, Sender};
+use crate::protocol::Token;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -25,7 +26,7 @@ pub async fn deliver(
     job: &Job,
     sender: Sender,
     scheduled: Timestamp,
-    token: u64,
+    token: Token,
     may_retry: impl Fn() -> bool,
 ) -> (Outcome, Option<u16>) {
     let mut result = send(job, sender, scheduled, token).await;
@@ -47,7 +48,7 @@ pub async fn deliver(
     result
 }
 
-async fn send(job: &Job, mut sender: Sender, scheduled: Timestamp, token: u64) -> (Outcome, Option<u16>) {
+async fn send(job: &Job, mut sender: Sender, scheduled: Timestamp, token: Token) -> (Outcome, Option<u16>) {
     let key = format!("{}@{scheduled}", utf8_percent_encode(&job.name, NOT_IN_A_HEADER));
     let (Ok(mut request), Ok(key)) =
         (job.url.request(job.method.clone(), job.url.path(), job.body.clone()), HeaderValue::try_from(key))
@@ -59,7 +60,7 @@ async fn send(job: &Job, mut sender: Sender, scheduled: Timestamp, token: u64) -
     headers.insert(hyper::header::CONTENT_LENGTH, job.body.len().into());
     headers.extend(job.headers.clone());
     headers.insert("idempotency-key", key);
-    headers.insert("tenure-token", token.into());
+    headers.insert("tenure-token", token.0.into());
     let exchange = async {
         let mut response = match sender.try_send_request(request).await {
             Ok(response) => response,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::claims::SLOT_GRACE;
+use crate::protocol::Token;
 use crate::schedule::between;
 
 /// The name of both the lock around a job's runs and the register of its progress.
@@ -23,8 +24,8 @@ impl Versions {
     const PER_TURN: u64 = 4;
 
     /// Tokens only rise, so these outrank all that an earlier holder wrote.
-    pub fn under_lock(token: u64) -> Self {
-        let first = Self::PER_TURN * token;
+    pub fn under_lock(token: Token) -> Self {
+        let first = Self::PER_TURN * token.0;
         Self(first..first + Self::PER_TURN)
     }
 

@@ -8,9 +8,9 @@ use tokio::time::{sleep, timeout};
 use super::progress::{Progress, Versions, lease_name};
 use super::turn::{self, TurnEnd};
 use super::{Entry, Job, Jobs, Outcome};
-use crate::leases::{NO_TICKET, WatchedRegister};
+use crate::leases::WatchedRegister;
 use crate::protocol::Acquire;
-use crate::protocol::wire::Priority;
+use crate::protocol::wire::{Priority, Wait};
 use crate::schedule::between;
 use crate::{clock, wait};
 
@@ -43,7 +43,7 @@ impl Jobs {
     /// Waits for the job's lock for as long as there is work, and takes a turn under it.
     async fn compete(&self, entry: &Entry, register: &WatchedRegister<Progress>) {
         let request = Acquire::renewed(lease_name(&entry.job.name)).with_priority(Priority::High);
-        let mut lock = self.leases.acquire(request.waiting(NO_TICKET));
+        let mut lock = self.leases.acquire(request.waiting(Wait::Race));
         tokio::select! {
             _ = lock.decided() => {}
             () = self.until_edited_or(entry, register, || !self.has_work(entry)) => return,

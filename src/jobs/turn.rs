@@ -9,6 +9,7 @@ use crate::claims::ClaimKind;
 use crate::client::Sender;
 use crate::leases::{Lease, WatchedRegister};
 use crate::locks::{Refusal, try_for};
+use crate::protocol::Token;
 use crate::protocol::wire::Name;
 use crate::schedule::between;
 use crate::{clock, wait};
@@ -37,7 +38,7 @@ struct Turn<'a> {
     jobs: &'a Jobs,
     job: &'a Job,
     lock: Lease,
-    token: u64,
+    token: Token,
     progress: Progress,
     register: &'a WatchedRegister<Progress>,
     versions: Versions,
@@ -47,7 +48,7 @@ struct Turn<'a> {
 pub async fn take(jobs: &Jobs, entry: &Entry, register: &WatchedRegister<Progress>, lock: Lease) -> TurnEnd {
     let Some(token) = lock.grant().map(|grant| grant.token) else { return TurnEnd::LeftToOthers };
     let _working = jobs.work.begin();
-    let progress = Progress { token, ..jobs.progress(entry) };
+    let progress = Progress { token: token.0, ..jobs.progress(entry) };
     let mut turn =
         Turn { jobs, job: &entry.job, lock, token, progress, register, versions: Versions::under_lock(token) };
     if turn.progress.close_abandoned_run() {
@@ -87,7 +88,7 @@ impl Turn<'_> {
             _ = self.lock.lost() => return Claim::NotNow,
             () = wait::until([&*jobs.fitness, jobs.election.term_changes()], || !jobs.may_run(job)) => return Claim::NotNow,
         };
-        let may_be_given_back = between(run.scheduled, run.started) < LEASES_TO_GIVE_BACK * jobs.leases.lease_length();
+        let may_be_given_back = between(run.scheduled, run.started) < LEASES_TO_GIVE_BACK * jobs.leases.timing().lease;
         match claimed {
             Ok((claim, _)) if self.lock.grant().is_some() => Claim::Won(claim),
             Err(Refusal::Taken(record)) if !may_be_given_back => Claim::SpentBy(record.holder),

@@ -24,7 +24,7 @@ struct Allowance {
 
 impl Allowance {
     fn take(&mut self, now: Moment) -> bool {
-        let allowed = self.paid_until < now + REFILL * (BURST - 1) + 1;
+        let allowed = self.paid_until <= now + REFILL * (BURST - 1);
         if allowed {
             self.paid_until = self.paid_until.max(now) + REFILL;
         }

@@ -43,8 +43,16 @@ struct Named {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct PodCondition {
+    r#type: String,
+    status: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -71,6 +79,10 @@ struct Terminated {
 }
 
 impl Pod {
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+
     pub fn has_plain_sidecar(&self) -> bool {
         self.spec.containers.iter().any(|container| container.name == SIDECAR)
     }

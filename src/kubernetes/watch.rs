@@ -88,6 +88,7 @@ impl OwnPod {
         fitness.update(&format!("its containers are {containers:?}").to_lowercase(), |condition| {
             condition.containers = containers;
             condition.plain_sidecar = pod.has_plain_sidecar();
+            condition.pod_unready = !pod.is_ready();
             condition.deleting |= pod.metadata.deletion_timestamp.is_some();
         });
         self.metadata.replace(Some(pod.metadata));

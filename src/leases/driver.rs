@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::Shared;
 use crate::clock;
 use crate::protocol::codec;
-use crate::protocol::wire::{HoldBack, Reply, Request};
+use crate::protocol::wire::{Hint, HoldBack, Reply, Request};
 use crate::protocol::{Checked, GroupView, Moment};
 use crate::redis::{Error, Server};
 
@@ -23,7 +23,7 @@ const FAILURES_BEFORE_LOGGING: u32 = 2;
 
 enum Done {
     Check(Result<Checked, Error>),
-    Call { result: Result<(Reply, Moment), Error>, renews_since: Option<Moment> },
+    Call { result: Result<Reply, Error>, renews_since: Option<Moment> },
 }
 
 /// What the log has said of one server.
@@ -109,8 +109,8 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
                     (self.renewed)(result.is_ok().then(|| sent.until(now)));
                 }
                 match result {
-                    Ok((reply, checked)) => {
-                        client.on_reply(server, now, checked, reply);
+                    Ok(reply) => {
+                        client.on_reply(server, now, reply);
                         (!self.logged[server].check_failed).then_some(Ok(()))
                     }
                     Err(error) => {
@@ -150,14 +150,14 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
     }
 
     fn hear(&self, server: usize, push: PushInfo) {
-        let notice = match push.kind {
+        let hint = match push.kind {
             PushKind::Message => push.data.get(1).and_then(codec::hint),
             // The call that this prompts fails at once, and that starts the reconnection.
-            PushKind::Disconnection => Some(crate::protocol::wire::Hint::Changed),
+            PushKind::Disconnection => Some(Hint::Changed),
             _ => None,
         };
-        if let Some(notice) = notice {
-            self.shared.client.borrow_mut().on_hint(server, clock::now(), notice);
+        if let Some(hint) = hint {
+            self.shared.client.borrow_mut().on_hint(server, clock::now(), hint);
         }
     }
 
@@ -166,6 +166,9 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
         let client = self.shared.client.borrow();
         if client.is_flushed() {
             self.shared.flushed.notify_waiters();
+        }
+        if let Some(roster) = client.roster(now).filter(|roster| **roster != *self.shared.roster.borrow()) {
+            self.shared.roster.send_replace(roster.clone());
         }
         let view = client.view(now);
         self.shared.view.send_if_modified(|published| {
@@ -211,7 +214,7 @@ async fn exchange(index: usize, server: &Server, call: Option<(Request, Moment)>
         Some((request, sent)) => {
             Done::Call { result: server.call(&request).await, renews_since: request.renews().then_some(sent) }
         }
-        None => Done::Check(Box::pin(server.check()).await.map(|notices| Checked::Primary { notices })),
+        None => Done::Check(Box::pin(server.check()).await),
     };
     (index, done)
 }

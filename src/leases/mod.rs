@@ -10,22 +10,24 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 pub use register::WatchedRegister;
 pub use trial::hold_trial;
 
 use crate::clock;
-use crate::protocol::wire::{Name, Record};
-use crate::protocol::{Acquire, Answer, Command, Event, Grant, GroupView, Id, LeaseClient, Loss, Timing};
+use crate::protocol::wire::{Name, Record, Roster};
+use crate::protocol::{
+    Acquire, AcquisitionId, Answer, Command, CommandId, Event, Grant, GroupView, LeaseClient, Loss, Timing,
+};
 use crate::redis::{Error, Options};
 use crate::wait::Watched;
 use driver::Driver;
 
-/// For a waiter that takes no place in the lease's queue, and only tries again when the lease is free.
-pub const NO_TICKET: u64 = 0;
+/// The name of the lease that is leadership. Every reply from Redis shows who holds it.
+pub const LEADER: &str = "leader";
 
-/// Where an ask or a question stands.
+/// Where an acquisition stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Standing {
     Asking,
@@ -33,7 +35,6 @@ pub enum Standing {
     Lost(Loss),
     Taken(Record),
     Full,
-    Answered(Answer),
 }
 
 impl Standing {
@@ -63,12 +64,14 @@ pub struct ServerState {
 
 struct Shared {
     pub client: RefCell<LeaseClient>,
-    watchers: RefCell<HashMap<Id, watch::Sender<Standing>>>,
+    watchers: RefCell<HashMap<AcquisitionId, watch::Sender<Standing>>>,
+    answers: RefCell<HashMap<CommandId, oneshot::Sender<Answer>>>,
     registers: RefCell<HashMap<Name, watch::Sender<()>>>,
     /// Wakes the driver.
     pub work: Notify,
     /// The view as the driver last saw it.
     pub view: watch::Sender<GroupView>,
+    pub roster: watch::Sender<Roster>,
     pub flushed: Notify,
     pub errors: RefCell<Vec<Option<Error>>>,
     pub options: Options,
@@ -82,7 +85,13 @@ impl Shared {
                 Event::Lost(id, loss) => (id, Standing::Lost(loss)),
                 Event::Taken(id, record) => (id, Standing::Taken(record)),
                 Event::Full(id) => (id, Standing::Full),
-                Event::Answered(id, answer) => (id, Standing::Answered(answer)),
+                Event::Answered(id, answer) => {
+                    if let Some(caller) = self.answers.borrow_mut().remove(&id) {
+                        // The caller may be just about to cancel.
+                        let _ = caller.send(answer);
+                    }
+                    continue;
+                }
                 Event::RegisterChanged(name) => {
                     if let Some(watcher) = self.registers.borrow().get(&name) {
                         watcher.send_replace(());
@@ -106,7 +115,9 @@ impl Leases {
     pub fn new(options: Options, seed: u64, renewed: impl Fn(Option<Duration>)) -> (Self, impl Future<Output = ()>) {
         let servers = options.targets.len();
         let shared = Rc::new(Shared {
-            client: RefCell::new(LeaseClient::new(options.timing, servers, seed)),
+            client: RefCell::new(LeaseClient::new(options.timing, servers, LEADER.into(), seed)),
+            answers: RefCell::default(),
+            roster: watch::Sender::default(),
             watchers: RefCell::default(),
             work: Notify::new(),
             registers: RefCell::default(),
@@ -125,24 +136,19 @@ impl Leases {
         result
     }
 
-    fn watch(&self, id: Id) -> Lease {
+    pub fn acquire(&self, request: Acquire) -> Lease {
+        let id = self.change(|client| client.acquire(clock::now(), request));
         let (watcher, standing) = watch::channel(Standing::Asking);
         self.0.watchers.borrow_mut().insert(id, watcher);
         Lease { id, standing, leases: self.clone(), gives_back: true }
     }
 
-    pub fn acquire(&self, ask: Acquire) -> Lease {
-        self.watch(self.change(|client| client.acquire(clock::now(), ask)))
-    }
-
     /// Waits for as long as Redis cannot tell.
-    pub async fn submit(&self, question: Command) -> Answer {
-        let mut asked = self.watch(self.change(|client| client.submit(question)));
-        loop {
-            if let Standing::Answered(answer) = asked.changed().await {
-                return answer;
-            }
-        }
+    pub async fn submit(&self, command: Command) -> Answer {
+        let submitted = Submitted { id: self.change(|client| client.submit(command)), leases: self };
+        let (sender, answer) = oneshot::channel();
+        self.0.answers.borrow_mut().insert(submitted.id, sender);
+        answer.await.expect("the sender is kept until it has answered")
     }
 
     pub async fn submit_within(&self, patience: Duration, command: Command) -> Result<Answer, Undecided> {
@@ -169,9 +175,18 @@ impl Leases {
         self.0.options.timing
     }
 
-    /// The length of a renewed lease.
-    pub fn lease_length(&self) -> Duration {
-        Duration::from_micros(self.timing().lease)
+    /// Tells the other members what `description` says of this agent.
+    pub fn describe(&self, description: &impl Serialize) {
+        let line = serde_json::to_string(description).expect("a description is plain data");
+        self.change(|client| client.describe(line.into()));
+    }
+
+    pub fn roster(&self) -> Roster {
+        self.0.roster.borrow().clone()
+    }
+
+    pub fn roster_changes(&self) -> &impl Watched {
+        &self.0.roster
     }
 
     pub fn view(&self) -> GroupView {
@@ -201,13 +216,27 @@ impl Leases {
                 self.0.flushed.notified().await;
             }
         };
-        let _ = tokio::time::timeout(2 * self.0.options.timeout(), flushed).await;
+        let _ = tokio::time::timeout(2 * self.timing().timeout(), flushed).await;
     }
 }
 
-/// An ask. Dropping it ends the ask and gives back whatever it got.
+/// Cancels a command when it is dropped.
+struct Submitted<'a> {
+    id: CommandId,
+    leases: &'a Leases,
+}
+
+impl Drop for Submitted<'_> {
+    fn drop(&mut self) {
+        if self.leases.0.answers.borrow_mut().remove(&self.id).is_some() {
+            self.leases.change(|client| client.cancel(self.id));
+        }
+    }
+}
+
+/// An acquisition. Dropping it ends that, and gives back whatever it got.
 pub struct Lease {
-    id: Id,
+    id: AcquisitionId,
     standing: watch::Receiver<Standing>,
     leases: Leases,
     gives_back: bool,
@@ -258,7 +287,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.leases.0.watchers.borrow_mut().remove(&self.id);
         if self.gives_back {
-            self.leases.change(|client| client.end(self.id));
+            self.leases.change(|client| client.release(self.id));
         }
     }
 }

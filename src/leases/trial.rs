@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Lease, Leases, NO_TICKET, Standing};
-use crate::protocol::wire::{LEADER, Priority};
+use super::{LEADER, Lease, Leases, Standing};
+use crate::protocol::wire::{Priority, Wait};
 use crate::protocol::{Acquire, Timing};
 use crate::redis::{Error, Options, Trial};
 
@@ -20,7 +20,7 @@ const LEASES_ALLOWED: u32 = 4;
 
 /// `scratch` must name a key that no group uses.
 pub async fn hold_trial(scratch: &Options, round_trip: Duration) -> Trial {
-    let configured = Duration::from_micros(scratch.timing.lease);
+    let configured = scratch.timing.lease;
     let short = (ROUND_TRIPS_PER_LEASE * round_trip).max(SHORTEST_LEASE).min(configured);
     let first = with_lease(scratch, short).await;
     if first.elected || short == configured {
@@ -33,7 +33,7 @@ async fn with_lease(scratch: &Options, lease: Duration) -> Trial {
     let options = Options { timing: Timing::new(lease), ..scratch.clone() };
     let (leases, driver) = Leases::new(options, fastrand::u64(..), |_| ());
     let election = async {
-        let candidacy = leases.acquire(Acquire::renewed(LEADER).with_priority(Priority::First).waiting(NO_TICKET));
+        let candidacy = leases.acquire(Acquire::renewed(LEADER).with_priority(Priority::First).waiting(Wait::Race));
         let elected = timeout(LEASES_ALLOWED * lease, is_granted_and_renewed(candidacy)).await.unwrap_or(false);
         // A call that is still on its way would write the hash again after it is emptied.
         leases.leave().await;

@@ -1,6 +1,7 @@
 //! A lease that the agent holds for this process, read from its open response.
 
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper::Response;
@@ -8,7 +9,7 @@ use hyper::body::Incoming;
 use serde::Deserialize;
 
 use crate::clock;
-use crate::protocol::{Micros, Moment};
+use crate::protocol::Moment;
 
 #[derive(Deserialize)]
 struct Renewal {
@@ -21,7 +22,7 @@ pub struct Holding {
     pub token: u64,
     pub deadline: Moment,
     /// The most time that any renewal has given.
-    longest: Micros,
+    longest: Duration,
     /// The agent keeps the lease for as long as any copy of this is open.
     pub connection: OwnedFd,
     body: Incoming,
@@ -33,14 +34,15 @@ impl Holding {
     /// `sent` is a moment before the request left. None if the lease is not held after all.
     pub async fn begin(response: Response<Incoming>, connection: OwnedFd, sent: Moment) -> Option<Self> {
         let body = response.into_body();
-        let mut holding = Self { token: 0, deadline: sent, longest: 0, connection, body, unread: Vec::new(), sent };
+        let mut holding =
+            Self { token: 0, deadline: sent, longest: Duration::ZERO, connection, body, unread: Vec::new(), sent };
         // An agent that was slow to read the request would make every deadline seem that much earlier.
         (holding.renewed().await && holding.deadline.since(clock::now()) > holding.longest / 4 * 3).then_some(holding)
     }
 
     /// When to ask the command to stop, so that it has a moment to do so before the deadline.
     pub fn stop_at(&self) -> Moment {
-        Moment(self.deadline.0.saturating_sub(self.longest / 5))
+        Moment(self.deadline.0.saturating_sub((self.longest / 5).as_micros() as u64))
     }
 
     /// Waits for the next line. False if it is a loss, or the stream has ended.
@@ -56,9 +58,11 @@ impl Holding {
         };
         let line: Vec<_> = self.unread.drain(..=end).collect();
         let Ok(renewal) = serde_json::from_slice::<Renewal>(&line) else { return false };
+        let (until, expires_in) =
+            (Duration::from_millis(renewal.until_ms), Duration::from_millis(renewal.expires_in_ms));
         // The first bound holds however late the line is read; the second, however clocks drift.
-        self.deadline = (self.sent + renewal.until_ms * 1_000).min(clock::now() + renewal.expires_in_ms * 1_000);
-        self.longest = self.longest.max(renewal.expires_in_ms * 1_000);
+        self.deadline = (self.sent + until).min(clock::now() + expires_in);
+        self.longest = self.longest.max(expires_in);
         self.token = renewal.token;
         true
     }

@@ -1,89 +1,124 @@
-//! A question about a lease that any agent may put, and how a majority answers it.
+//! A request about a lease or the group that any agent may make, and how a majority answers it.
 
-use super::acquisition::{Ack, Exchange, Grant};
-use super::time::{Micros, Moment, Timing};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::ack::{Ack, Exchange};
+use super::acquisition::Grant;
+use super::ids::{AgentId, ExtensionId, Token};
+use super::quorum::Quorum;
+use super::time::{Moment, Timing};
 use super::wire::{Name, Op, Outcome, Ownership, Record};
-use super::{agreed, reached_by};
 
 #[derive(Clone, Debug)]
 pub enum Command {
     Peek {
         name: Name,
     },
-    /// Makes a fixed lease last `length` from now, or its present length if that is zero. Only an agent
-    /// that alone has granted and extended it can shorten it.
+    /// Makes a fixed lease last `length` from now, by default its last length. Only an agent that alone
+    /// has granted and extended it can shorten it. The lease is listed on this agent from then on.
     Extend {
         name: Name,
-        token: u64,
-        length: Micros,
+        token: Token,
+        length: Option<Duration>,
     },
-    /// For a claim, `name` may stop at the job: the token finds the rest.
+    /// Releases by token. For a lease that is indexed by token, `name` may stop at its first tab.
     Revoke {
         name: Name,
-        token: u64,
+        token: Token,
     },
     Nominate {
         name: Name,
-        nominee: Name,
+        nominee: Option<Name>,
+    },
+    Members,
+    /// Says who tries first for the observed lease.
+    Rank {
+        successors: Vec<AgentId>,
     },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    Held { record: Record, left: Micros },
+    Held { record: Record, left: Duration },
     Extended(Grant),
+    Members(BTreeMap<AgentId, Name>),
     Done,
     Gone,
 }
 
+/// One server's answer.
 #[derive(Clone)]
 pub enum Response {
     Silent,
     Unsure,
     Gone,
     Done,
-    Held { record: Record, left: Micros },
-    Extended { record: Record, stored: Ack },
+    Held { record: Record, left: Duration },
+    Extended { record: Record, ack: Ack },
+    Members(Vec<(AgentId, Name)>),
 }
 
 impl Response {
     pub fn new(outcome: Outcome, exchange: Exchange, timing: Timing) -> Self {
         match outcome {
-            Outcome::Yours(record) => Self::Extended { stored: Ack::new(&record, exchange, timing, true), record },
-            Outcome::Taken(record) => {
-                Self::Held { left: record.expires_at.saturating_sub(exchange.server_now), record }
-            }
+            Outcome::Yours(record) => Self::Extended { ack: Ack::extension(&record, exchange, timing), record },
+            Outcome::Taken(record) => Self::Held { left: record.left(exchange.server_now), record },
+            Outcome::Members(members) => Self::Members(members),
             Outcome::Gone => Self::Gone,
             Outcome::Done | Outcome::Buried(_) => Self::Done,
-            _ => Self::Unsure,
+            Outcome::Unsure => Self::Unsure,
+            Outcome::Full | Outcome::Copied(_) | Outcome::Register { .. } => {
+                unreachable!("no command gets {outcome:?}")
+            }
         }
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self, Self::Done)
     }
 }
 
+/// The lease that a command names, if this agent held it when the command was submitted.
+#[derive(Clone, Copy)]
+pub struct Own {
+    pub ownership: Ownership,
+    pub deadline: Moment,
+}
+
 pub struct PendingCommand {
-    pub question: Command,
-    /// Names this request in the record of a lease that it extends.
-    pub attempt: u64,
-    /// If this agent held the token when the question was put, with the lease's deadline.
-    pub own: Option<(Ownership, Moment)>,
+    pub command: Command,
+    pub extension: ExtensionId,
+    pub own: Option<Own>,
     pub responses: Vec<Response>,
-    /// A reply was lost, so `Gone` may be this query's own doing.
-    pub repeated: bool,
-    pub timer: Option<Moment>,
+    /// A reply was lost, so `Gone` may be this command's own doing.
+    pub is_repeated: bool,
     pub tries: u32,
 }
 
 impl PendingCommand {
     pub fn op(&self, now: Moment) -> Op {
-        match self.question.clone() {
+        match self.command.clone() {
             Command::Peek { name } => Op::Peek { name },
             Command::Extend { name, token, length } => {
                 // Past its deadline, the lease may have gone to another whose write-back is still to come.
-                let own = self.own.filter(|(_, deadline)| now < *deadline).map(|(own, _)| own);
-                Op::Extend { name, token, length, attempt: self.attempt, own }
+                let own = self.own.filter(|own| now < own.deadline).map(|own| own.ownership);
+                Op::Extend { name, token, length, id: self.extension, own }
             }
-            Command::Revoke { name, token } => Op::Revoke { name, token, own: self.own.map(|(own, _)| own) },
+            Command::Revoke { name, token } => Op::Revoke { name, token, own: self.own.map(|own| own.ownership) },
             Command::Nominate { name, nominee } => Op::Nominate { name, nominee },
+            Command::Members => Op::Members,
+            Command::Rank { successors } => Op::Rank { successors },
+        }
+    }
+
+    /// The release of a lease that this agent has already let go of, if that is what this is.
+    pub fn own_release(&self) -> Option<Op> {
+        match (&self.command, self.own) {
+            (Command::Revoke { name, token }, Some(own)) => {
+                Some(Op::Revoke { name: name.clone(), token: *token, own: Some(own.ownership) })
+            }
+            _ => None,
         }
     }
 
@@ -91,34 +126,44 @@ impl PendingCommand {
         self.responses.iter().filter(|response| matches(response)).count()
     }
 
-    fn extensions(&self) -> impl Iterator<Item = Ack> + Clone {
-        self.responses.iter().filter_map(|response| match response {
-            Response::Extended { stored, .. } => Some(*stored),
-            _ => None,
-        })
+    pub fn answer(&self, now: Moment, quorum: Quorum) -> Option<Answer> {
+        let found = self.extended(now, quorum).or_else(|| self.held(quorum));
+        found.or_else(|| self.members(quorum)).or_else(|| self.done_or_gone(quorum))
     }
 
-    pub fn answer(&self, now: Moment, majority: usize) -> Option<Answer> {
-        let fresh = self.extensions().filter(|stored| now < stored.grantable_until);
-        if let Some(deadline) = reached_by(majority, fresh.clone().map(|stored| stored.until)) {
-            let token = fresh.map(|stored| stored.token).next()?;
-            return Some(Answer::Extended(Grant { token, deadline }));
-        }
+    fn extended(&self, now: Moment, quorum: Quorum) -> Option<Answer> {
+        let fresh = self.responses.iter().filter_map(|response| match response {
+            Response::Extended { record, ack } if ack.is_grantable(now) => Some((record, ack.until)),
+            _ => None,
+        });
+        let (record, deadline) = quorum.agreed(fresh)?;
+        Some(Answer::Extended(Grant { token: record.token, deadline }))
+    }
+
+    fn held(&self, quorum: Quorum) -> Option<Answer> {
         let held = self.responses.iter().filter_map(|response| match response {
             Response::Held { record, left } => Some((record, *left)),
             _ => None,
         });
-        if let Some(record) = agreed(majority, held.clone().map(|(record, _)| record)) {
-            let theirs = held.filter(|(other, _)| other.owner == record.owner);
-            let left = reached_by(majority, theirs.map(|(_, left)| left))?;
-            return Some(Answer::Held { record: record.clone(), left });
-        }
-        let done = self.count(|response| matches!(response, Response::Done));
-        let gone = self.count(|response| matches!(response, Response::Gone));
-        let undone = self.repeated && matches!(self.question, Command::Revoke { .. });
-        if done + gone >= majority && (done > 0 || undone) {
+        let (record, left) = quorum.agreed(held)?;
+        Some(Answer::Held { record: record.clone(), left })
+    }
+
+    /// A member that can work reaches a majority, so any majority has it on one of its lists.
+    fn members(&self, quorum: Quorum) -> Option<Answer> {
+        let lists = self.responses.iter().filter_map(|response| match response {
+            Response::Members(members) => Some(members),
+            _ => None,
+        });
+        quorum.is_majority(lists.clone().count()).then(|| Answer::Members(lists.flatten().cloned().collect()))
+    }
+
+    fn done_or_gone(&self, quorum: Quorum) -> Option<Answer> {
+        let (done, gone) = (self.count(Response::is_done), self.count(|response| matches!(response, Response::Gone)));
+        let may_have_released_it = self.is_repeated && matches!(self.command, Command::Revoke { .. });
+        if quorum.is_majority(done + gone) && (done > 0 || may_have_released_it) {
             return Some(Answer::Done);
         }
-        (gone > self.responses.len() - majority).then_some(Answer::Gone)
+        quorum.rules_out_majority(gone).then_some(Answer::Gone)
     }
 }

@@ -1,24 +1,26 @@
-//! An agent's copy of the fixed leases on one server, so that they outlive the agent that granted them.
+//! An agent's copy of the fixed leases on one server, so that they outlive the agent that granted them. Rule 8.
 //!
 //! The script makes two agents of the group its *copiers*. A copier scans the hash once, and then
 //! follows a journal of what changes. Any agent keeps the tombstones of its own releases for a while.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::fixed::FixedLease;
-use super::time::{Micros, Moment, Timing};
-use super::wire::{Copied, Name, Op, Outcome, Record, Source, State, Tombstone};
+use super::ack::Exchange;
+use super::fixed::Kept;
+use super::ids::{Owner, Page, Token};
+use super::time::{Moment, Timing};
+use super::wire::{Copied, Cursor, FixedLease, Name, Op, Outcome, Record, Source, State, Tombstone};
 
 /// A copier this many pages behind reads on without a pause, before the journal overwrites them.
 const MOST_PAGES_BEHIND: u64 = 128;
 /// However often the journal overflows, scans take no more than a fifth of the time.
-const REST_PER_SCAN: Micros = 4;
+const REST_PER_SCAN: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub enum Key {
     Lease(Name),
     /// With the owner of the lease that was released.
-    Tombstone(Name, u64),
+    Tombstone(Name, Owner),
 }
 
 struct Entry<T> {
@@ -28,7 +30,7 @@ struct Entry<T> {
 }
 
 struct Burial {
-    token: u64,
+    token: Token,
     ends: Moment,
 }
 
@@ -40,17 +42,17 @@ enum Role {
     /// Not a copier. What it had at `since` is dropped once the copiers have had time to read it.
     Bystander { since: Moment },
     /// `page` is the journal's last when the scan began, once that is known.
-    Scanning { cursor: u64, page: Option<u64>, began: Moment },
+    Scanning { cursor: Cursor, page: Option<Page>, began: Moment },
     /// It has all that changed up to and in `page`.
-    Following { page: u64 },
+    Following { page: Page },
     /// The journal has a gap, so it must scan again.
     Behind,
 }
 
 #[derive(Default)]
 pub struct Copies {
-    leases: BTreeMap<Name, Entry<FixedLease>>,
-    tombstones: BTreeMap<(Name, u64), Entry<Burial>>,
+    leases: BTreeMap<Name, Entry<Kept>>,
+    tombstones: BTreeMap<(Name, Owner), Entry<Burial>>,
     round: u32,
     role: Role,
     read_is_due: bool,
@@ -58,9 +60,9 @@ pub struct Copies {
     next_scan: Moment,
     next_purge: Moment,
     write_backs: VecDeque<Key>,
-    /// Write-backs to try again at the next beat.
+    /// Write-backs to try again at the next refresh.
     deferred: Vec<Key>,
-    /// Those whose beat has come. They do not prolong a hold-back.
+    /// Those whose time has come. They do not prolong a hold-back.
     retries: VecDeque<Key>,
 }
 
@@ -128,7 +130,7 @@ impl Copies {
     }
 
     /// Takes each reply outside a hold-back. `journal` is its last page, if this agent is a copier.
-    pub fn plan(&mut self, now: Moment, journal: Option<u64>, timing: Timing) {
+    pub fn plan(&mut self, now: Moment, journal: Option<Page>, timing: Timing) {
         if self.is_writing_back() || !self.retries.is_empty() {
             return;
         }
@@ -145,11 +147,13 @@ impl Copies {
             (Some(_), Role::Behind) if now < self.next_scan => {}
             (Some(_), Role::Unsettled | Role::Bystander { .. } | Role::Behind) => {
                 self.round += 1;
-                (self.role, self.read_is_due) = (Role::Scanning { cursor: 0, page: None, began: now }, true);
+                (self.role, self.read_is_due) =
+                    (Role::Scanning { cursor: Cursor::default(), page: None, began: now }, true);
             }
             (Some(_), Role::Scanning { .. }) => self.read_is_due = true,
             (Some(last), Role::Following { page }) => {
-                self.read_is_due = last != page && (now >= self.next_read || last.abs_diff(page) >= MOST_PAGES_BEHIND);
+                self.read_is_due =
+                    last != page && (now >= self.next_read || last.0.abs_diff(page.0) >= MOST_PAGES_BEHIND);
             }
         }
     }
@@ -169,7 +173,7 @@ impl Copies {
             Role::Scanning { page, began, .. } if read.is_complete => {
                 self.end_round();
                 self.role = Role::Following { page: page.unwrap_or(read.page) };
-                self.next_scan = now + (REST_PER_SCAN * now.since(began)).max(timing.beat() / 2);
+                self.next_scan = now + (REST_PER_SCAN * now.since(began)).max(timing.renewal_interval() / 2);
             }
             Role::Scanning { page, began, .. } => {
                 self.role = Role::Scanning { cursor: read.cursor, page: page.or(Some(read.page)), began };
@@ -177,7 +181,7 @@ impl Copies {
             Role::Following { .. } => {
                 self.role = Role::Following { page: read.page };
                 // Most locks are released within moments, and are then never copied at all.
-                self.next_read = if read.is_complete { now + timing.beat() / 2 } else { now };
+                self.next_read = if read.is_complete { now + timing.renewal_interval() / 2 } else { now };
             }
             Role::Unsettled | Role::Bystander { .. } | Role::Behind => {}
         }
@@ -187,18 +191,17 @@ impl Copies {
         self.role = Role::Behind;
     }
 
-    pub fn save(&mut self, name: Name, record: Record, now: Moment, server_now: Micros) {
-        let State::Held(kind) = record.state else { return };
-        let Record { token, length, owner, attempt, .. } = record;
-        let mut ends = now + record.expires_at.saturating_sub(server_now).min(length);
-        // Only another attempt can have shortened it. Anything else is a step of the server's clock.
+    pub fn save(&mut self, name: Name, record: &Record, exchange: Exchange) {
+        let State::Held(kind) = record.state else { return self.forget(&name) };
+        let mut ends = exchange.received + record.left(exchange.server_now).min(record.length);
+        // Only another writer can have shortened it. Anything else is a step of the server's clock.
         if let Some(Entry { value: known, .. }) = self.leases.get(&name)
-            && (known.owner, known.attempt) == (owner, attempt)
+            && (known.lease.owner, known.lease.writer) == (record.owner, record.writer)
         {
             ends = ends.max(known.ends);
         }
-        let lease = FixedLease { kind, token, length, owner, attempt, holder: Some(record.holder), ends };
-        self.leases.insert(name, Entry { value: lease, round: self.round });
+        self.leases
+            .insert(name, Entry { value: Kept { lease: FixedLease::of(record, kind), ends }, round: self.round });
     }
 
     pub fn forget(&mut self, name: &str) {
@@ -207,7 +210,11 @@ impl Copies {
 
     pub fn bury(&mut self, tombstone: Tombstone, now: Moment) {
         let Tombstone { name, owner, token, left } = tombstone;
-        if self.leases.get(&name).is_some_and(|lease| lease.value.owner == owner && lease.value.token <= token) {
+        if self
+            .leases
+            .get(&name)
+            .is_some_and(|Entry { value: kept, .. }| kept.lease.owner == owner && kept.lease.token <= token)
+        {
             self.leases.remove(&name);
         }
         self.tombstones.insert((name, owner), Entry { value: Burial { token, ends: now + left }, round: self.round });

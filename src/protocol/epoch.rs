@@ -1,13 +1,15 @@
-//! What an agent remembers of one server's past, and its timing of a hold-back.
+//! What an agent remembers of one server's past, and its timing of a hold-back. Rules 3 and 6.
 
-use super::clock::ServerClock;
-use super::time::{Micros, Moment, Timing, drift};
+use std::time::Duration;
+
+use super::clock::{Pace, ServerClock};
+use super::ids::{Epoch, Token};
+use super::margins::{DRIFT, FASTEST_GRANT};
+use super::time::{Moment, ServerTime, Timing, micros};
 use super::wire::{EpochEvidence, HoldBack, Reply};
 
 /// An address that swings back to an earlier server shows one of these again.
-const SUSPECTS_KEPT: usize = 4;
-/// No group is granted leases more often than this, for a whole lease.
-const FASTEST_GRANT: Micros = 16;
+const RETIRED_EPOCHS_KEPT: usize = 4;
 
 /// How a reply follows from the one before.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,101 +21,119 @@ pub enum Continuity {
     Stepped,
 }
 
+struct LastReply {
+    asked: Moment,
+    epoch: Epoch,
+    now: ServerTime,
+    longest: Duration,
+    highest_token: Token,
+}
+
+impl LastReply {
+    /// A token follows the clock or the one before, and a deposed primary grants for one more lease.
+    fn token_ceiling(&self, now: Moment) -> Token {
+        let span = now.since(self.asked) + self.longest;
+        let by_clock = self.now + span + DRIFT.of(span);
+        let by_count = self.highest_token.0 + micros(span) / micros(FASTEST_GRANT);
+        Token(by_clock.0.max(by_count))
+    }
+}
+
+struct RunningHoldBack {
+    cause: HoldBack,
+    /// When this agent first heard of it, which is after it began.
+    seen: Moment,
+}
+
 #[derive(Default)]
 pub struct EpochTracker {
-    epoch: u64,
-    retired_epochs: Vec<u64>,
+    last: Option<LastReply>,
+    retired: Vec<Epoch>,
+    hold_back: Option<RunningHoldBack>,
     pub clock: ServerClock,
-    last_seen: Micros,
-    longest: Micros,
-    /// The highest token in the last reply, and when that was asked for.
-    last_token: Option<(u64, Moment)>,
-    /// When the agent first saw the hold-back that is running.
-    held_since: Option<Moment>,
-    pub hold_back: Option<HoldBack>,
 }
 
 impl EpochTracker {
-    /// `checked` is the start of the last check that found this server to be the primary.
-    pub fn recall(&self, now: Moment, checked: Moment, timing: Timing) -> EpochEvidence {
-        // A token follows the clock or the one before, and a deposed primary grants for one more lease.
-        let token_ceiling = self.last_token.map_or(0, |(token, at)| {
-            let span = now.since(at) + self.longest;
-            (self.last_seen + span + drift(span)).max(token + span / FASTEST_GRANT)
-        });
-        let waited = self.held_since.map_or(0, |since| checked.since(since));
+    /// `checked` is the start of the last check that found this server to be the primary. A server that
+    /// was replaced after that never sees the renewals and write-backs that go to its successor. So
+    /// neither a hold-back nor a lease counts as having run out past the check.
+    pub fn evidence(&self, now: Moment, checked: Moment, timing: Timing) -> EpochEvidence {
+        let Some(last) = &self.last else { return EpochEvidence::default() };
         EpochEvidence {
-            epoch: self.epoch,
-            retired_epochs: self.retired_epochs.clone(),
-            last_seen: self.last_seen,
-            longest: self.longest,
-            token_ceiling,
-            waited,
-            // A lease also runs out on a deposed primary when its holder has moved to the new one.
-            // So only what expired before the last check counts as expired.
-            trusted_now: self.clock.for_longest.trusted(checked).unwrap_or(0),
-            trusted_for_lease: self.clock.for_lease.trusted(checked).unwrap_or(0),
-            not_after: self.clock.latest_reading(now + timing.timeout()).unwrap_or(0),
+            epoch: Some(last.epoch),
+            retired_epochs: self.retired.clone(),
+            last_seen: Some(last.now),
+            longest: last.longest,
+            token_ceiling: Some(last.token_ceiling(now)),
+            waited: self.hold_back.as_ref().map_or(Duration::ZERO, |hold_back| checked.since(hold_back.seen)),
+            trusted_for_longest: self.clock.for_longest.trusted(checked),
+            trusted_for_lease: self.clock.for_lease.trusted(checked),
+            not_after: self.clock.latest_reading(now + timing.timeout()),
         }
     }
 
     pub fn learn(&mut self, sent: Moment, now: Moment, reply: &Reply, timing: Timing) -> Continuity {
-        let mut continuity = Continuity::Unbroken;
-        if reply.epoch != self.epoch {
-            self.suspect_epoch();
-            self.epoch = reply.epoch;
+        let is_new_epoch = self.last.as_ref().is_none_or(|last| last.epoch != reply.epoch);
+        if is_new_epoch {
+            self.retire_epoch();
             self.clock = ServerClock::default();
-            self.held_since = None;
-            continuity = Continuity::NewEpoch;
+            self.hold_back = None;
         }
-        self.last_seen = reply.now;
-        self.longest = reply.longest;
-        self.last_token = Some((reply.highest_token, sent));
-        self.held_since = reply.hold_back.is_some().then(|| self.held_since.unwrap_or(now));
-        self.hold_back.clone_from(&reply.hold_back);
-        if !self.clock.observe(sent, now, reply.now, timing.lease, reply.longest) {
-            self.suspect_epoch();
-            continuity = Continuity::Stepped;
+        let &Reply { epoch, longest, highest_token, .. } = reply;
+        self.last = Some(LastReply { asked: sent, epoch, now: reply.now, longest, highest_token });
+        let seen = self.hold_back.as_ref().map_or(now, |hold_back| hold_back.seen);
+        self.hold_back = reply.hold_back.clone().map(|cause| RunningHoldBack { cause, seen });
+
+        if self.clock.observe(sent, now, reply.now, timing.lease, longest) == Pace::Stepped {
+            self.retire_epoch();
+            return Continuity::Stepped;
         }
-        continuity
+        if is_new_epoch { Continuity::NewEpoch } else { Continuity::Unbroken }
     }
 
-    fn suspect_epoch(&mut self) {
-        if self.epoch != 0 && !self.retired_epochs.contains(&self.epoch) {
-            self.retired_epochs.insert(0, self.epoch);
-            self.retired_epochs.truncate(SUSPECTS_KEPT);
+    fn retire_epoch(&mut self) {
+        if let Some(last) = &self.last
+            && !self.retired.contains(&last.epoch)
+        {
+            self.retired.insert(0, last.epoch);
+            self.retired.truncate(RETIRED_EPOCHS_KEPT);
         }
+    }
+
+    pub fn hold_back(&self) -> Option<&HoldBack> {
+        self.hold_back.as_ref().map(|hold_back| &hold_back.cause)
     }
 
     /// When the running hold-back may end. Holders' margins cover the drift.
     pub fn hold_back_end(&self) -> Option<Moment> {
-        self.held_since.map(|since| since + self.longest)
+        Some(self.hold_back.as_ref()?.seen + self.last.as_ref()?.longest)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::wire::Roster;
     use super::*;
 
     /// A server that was deposed meanwhile never saw the write-backs, so time alone must not open it.
     #[test]
     fn a_hold_back_is_timed_only_up_to_the_last_check() {
-        let timing = Timing { lease: 5_000_000 };
+        let timing = Timing::new(Duration::from_secs(5));
         let reply = Reply {
-            now: 1,
-            epoch: 1,
+            now: ServerTime(1),
+            epoch: Epoch(1),
             hold_back: Some(HoldBack::Missing),
             longest: timing.lease,
-            highest_token: 0,
-            crowd: 0,
+            highest_token: Token(0),
+            roster: Roster::default(),
             journal: None,
-            leader: None,
+            observed: None,
             outcomes: Vec::new(),
         };
-        let mut history = EpochTracker::default();
-        history.learn(Moment(0), Moment(0), &reply, timing);
-        let now = Moment(2 * timing.lease);
-        assert!(history.recall(now, Moment(timing.lease - 1), timing).waited < timing.lease);
-        assert_eq!(history.recall(now, Moment(timing.lease), timing).waited, timing.lease);
+        let mut tracker = EpochTracker::default();
+        tracker.learn(Moment(0), Moment(0), &reply, timing);
+        let now = Moment(10_000_000);
+        assert!(tracker.evidence(now, Moment(4_999_999), timing).waited < timing.lease);
+        assert_eq!(tracker.evidence(now, Moment(5_000_000), timing).waited, timing.lease);
     }
 }

@@ -1,250 +1,159 @@
-//! An agent's dealings with one server: what waits to be sent, and when to check and call.
+//! An agent's dealings with one server.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
-use super::Id;
+use super::checks::{CheckSchedule, Confirmation, Urgency};
 use super::copies::{self, Copies};
-use super::crowd::Crowd;
 use super::epoch::EpochTracker;
-use super::time::{Micros, Moment, Timing};
-use super::wire::{Name, Op, Record};
+use super::ids::{AcquisitionId, AgentId, CommandId, Owner};
+use super::outbox::{Access, Outbox};
+use super::time::{Moment, Timing};
+use super::turns::Turns;
+use super::wire::{Name, Op, Record, Reply};
 
-/// Past this, the oldest give-backs for an absent server are left to expire there.
-const MOST_GIVE_BACKS: usize = 32_768;
+/// So that a call at a lease's known expiry is sure to arrive after it.
+const JUST_AFTER: Duration = Duration::from_millis(1);
 
-/// The result of asking afresh who the primary is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Checked {
-    /// There is a connection to the primary. `notices` says whether it hears what is published.
-    Primary {
-        notices: bool,
-    },
-    Failed,
-}
-
-/// Who leads, by one server or by a majority.
+/// Who holds the observed lease, by one server or by a majority.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ObservedLeader {
     pub record: Record,
     pub until: Moment,
 }
 
-/// Queues share each call evenly, so that none can starve another.
-#[derive(Clone, Copy)]
-pub enum Queue {
-    Asks,
-    Renewals,
-    WriteBacks,
+/// What one server has lately said of the group.
+#[derive(Default)]
+pub struct ServerView {
+    pub epoch: EpochTracker,
+    pub leader: Option<ObservedLeader>,
+    /// When a call is due even with no ops, to bring this up to date.
+    refresh_at: Option<Moment>,
+}
+
+impl ServerView {
+    pub fn refresh(&mut self) {
+        self.refresh_at = Some(Moment::default());
+    }
+
+    pub fn is_stale(&self, now: Moment) -> bool {
+        self.refresh_at.is_some_and(|at| at <= now)
+    }
+
+    pub fn on_call(&mut self) {
+        self.refresh_at = None;
+    }
+
+    pub fn observe_leader(&mut self, now: Moment, reply: &Reply) {
+        let record = reply.observed.clone().filter(|record| record.is_live(reply.now));
+        self.leader = record.map(|record| ObservedLeader { until: now + record.left(reply.now), record });
+        if !self.is_stale(now) {
+            self.refresh_at = self.leader.as_ref().map(|leader| leader.until + JUST_AFTER);
+        }
+    }
 }
 
 /// What the answer to an op belongs to.
 pub enum Sent {
-    Acquisition { id: Id, owner: u64 },
-    WriteBack(Id),
+    Attempt { id: AcquisitionId, owner: Owner },
+    WriteBack(AcquisitionId),
     CopyWriteBack(copies::Key),
     CopyRead,
-    PendingCommand(Id),
-    Register { name: Name, with_text: bool },
+    Command(CommandId),
+    Register { name: Name, access: Access },
     GiveBack(Op),
 }
 
+/// A run of the script. A link has one at most in flight.
 pub struct Call {
     pub sent: Moment,
+    /// The last check when it was sent.
+    pub confirmation: Confirmation,
+    pub member_update: Option<MemberUpdate>,
     pub ops: Vec<Sent>,
 }
 
-#[derive(Default)]
+/// What the server has yet to hear of this agent as a member.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemberUpdate {
+    Renewal,
+    /// A new description, or that it leaves.
+    News,
+}
+
 pub struct Link {
-    pub history: EpochTracker,
-    pub crowd: Crowd,
+    pub checks: CheckSchedule,
+    pub outbox: Outbox,
+    pub view: ServerView,
+    pub turns: Turns,
     pub copies: Copies,
-    pub sighting: Option<ObservedLeader>,
-    pub queues: [BTreeSet<Id>; 3],
-    /// Write-backs to try again at the next beat.
-    pub deferred: Vec<Id>,
-    pub give_backs: VecDeque<Op>,
-    /// Registers to read, and whether to send their text.
-    pub notes: BTreeMap<Name, bool>,
-    /// A call is due even with no ops, to see the history and the leader.
-    pub look: bool,
-    /// The server has yet to hear that the agent leaves.
-    pub is_leaving: bool,
-    pub look_at: Option<Moment>,
+    pub member_update: Option<MemberUpdate>,
     pub call: Option<Call>,
-    pub connected: bool,
-    pub answering: bool,
-    /// The start of the last successful check of the connection in use.
-    pub checked: Moment,
-    /// The same, or when a later check was skipped. It proves nothing.
-    vouched: Moment,
-    pub notices: bool,
-    pub failures: u32,
-    checking: bool,
-    check_started: Moment,
-    /// The longest pause after the last check. An active agent checks sooner.
-    idle_beat: Micros,
-    retry_at: Option<Moment>,
-    /// Until then, a request that was given up on may still arrive and be granted.
-    doubt_until: Moment,
-    /// Give-backs to repeat once that cannot happen.
-    echoes: Vec<Op>,
 }
 
 impl Link {
-    pub fn enqueue(&mut self, queue: Queue, id: Id) {
-        self.queues[queue as usize].insert(id);
+    pub fn new(agent: AgentId, timing: Timing) -> Self {
+        Self {
+            checks: CheckSchedule::default(),
+            outbox: Outbox::default(),
+            view: ServerView::default(),
+            turns: Turns::new(agent, timing),
+            copies: Copies::default(),
+            member_update: None,
+            call: None,
+        }
     }
 
-    pub fn dequeue(&mut self, id: Id) -> bool {
-        self.queues.iter_mut().fold(false, |found, queue| queue.remove(&id) | found)
+    pub fn is_connected(&self) -> bool {
+        self.checks.confirmation().is_some()
     }
 
-    pub fn retry_deferred(&mut self) {
-        // They may be refused for the whole hold-back, so they must not count as write-backs, which prolong it.
-        self.queues[Queue::Renewals as usize].extend(self.deferred.drain(..));
-        self.copies.retry_deferred();
+    pub fn is_held_back(&self) -> bool {
+        self.view.epoch.hold_back().is_some()
     }
 
     pub fn is_writing_back(&self) -> bool {
-        !self.queues[Queue::WriteBacks as usize].is_empty() || self.copies.is_writing_back()
+        !self.outbox.write_backs.is_empty() || self.copies.is_writing_back()
+    }
+
+    pub fn retry_deferred(&mut self) {
+        self.outbox.retries.extend(self.outbox.deferred.drain(..));
+        self.copies.retry_deferred();
+    }
+
+    pub fn update_member(&mut self, update: MemberUpdate) {
+        self.member_update = self.member_update.max(Some(update));
     }
 
     /// Whether the call in flight has an op for the acquisition `id`.
-    pub fn carries(&self, id: Id) -> bool {
+    pub fn carries(&self, id: AcquisitionId) -> bool {
         let mut ops = self.call.iter().flat_map(|call| &call.ops);
-        ops.any(|sent| matches!(sent, Sent::Acquisition { id: carried, .. } if *carried == id))
+        ops.any(|sent| matches!(sent, Sent::Attempt { id: carried, .. } if *carried == id))
     }
 
-    pub fn give_back(&mut self, op: Op) {
-        if self.give_backs.len() == MOST_GIVE_BACKS {
-            self.give_backs.pop_front();
-        }
-        self.give_backs.push_back(op);
+    pub fn has_work(&self, now: Moment) -> bool {
+        self.view.is_stale(now) || self.member_update.is_some() || !self.outbox.is_empty() || self.copies.has_work()
     }
 
-    pub fn gave_back(&mut self, op: Op, sent: Moment) {
-        if sent < self.doubt_until && self.echoes.len() < MOST_GIVE_BACKS {
-            self.echoes.push(op);
-        }
-    }
-
-    pub fn sync_note(&mut self, name: &Name, with_text: bool) {
-        *self.notes.entry(name.clone()).or_default() |= with_text;
-    }
-
-    /// Whether the server answers and was found to be the primary within a lease.
-    pub fn is_up(&self, now: Moment, timing: Timing) -> bool {
-        self.answering && now < self.vouched + timing.lease
-    }
-
-    /// Whether nothing that other agents wait for is still to be stored.
     pub fn is_flushed(&self) -> bool {
-        self.call.is_none()
-            && self.give_backs.is_empty()
-            && !self.is_writing_back()
-            && !self.is_leaving
-            && !self.notes.values().any(|text| *text)
+        let has_news = self.member_update == Some(MemberUpdate::News);
+        self.call.is_none() && self.outbox.is_flushed() && !self.copies.is_writing_back() && !has_news
     }
 
-    pub fn wants_call(&mut self, now: Moment) -> bool {
-        if self.look_at.take_if(|at| *at <= now).is_some() {
-            self.look = true;
-        }
-        if now >= self.doubt_until {
-            self.give_backs.extend(self.echoes.drain(..));
-        }
-        let work =
-            !self.give_backs.is_empty() || !self.notes.is_empty() || self.queues.iter().any(|queue| !queue.is_empty());
-        self.connected && self.call.is_none() && (self.look || work || self.copies.has_work())
+    pub fn check_due(&self, is_active: bool, timing: Timing) -> Moment {
+        self.checks.due(Urgency { is_active, hold_back_end: self.view.epoch.hold_back_end() }, timing)
     }
 
-    fn check_due(&self, active: bool, timing: Timing) -> Moment {
-        if self.checking {
-            return Moment::NEVER;
-        }
-        if let Some(at) = self.retry_at {
-            return at;
-        }
-        if !self.connected {
-            return Moment::default();
-        }
-        let beat = if active || !self.notices { timing.beat().min(self.idle_beat) } else { self.idle_beat };
-        // Ending a hold-back takes a check that began after its time was up.
-        let hold_back = self.history.hold_back_end().map_or(Moment::NEVER, |end| {
-            if self.check_started < end { end } else { self.check_started + timing.beat() / 4 }
-        });
-        hold_back.min(self.check_started + beat)
+    /// Whether an idle agent can do without a check that is due. A copier must notice a failover by itself.
+    pub fn may_skip_check(&self, now: Moment, timing: Timing) -> bool {
+        let has_leader = self.view.leader.as_ref().is_some_and(|leader| now < leader.until);
+        let is_quiet = has_leader && !self.is_held_back() && self.checks.is_routine();
+        self.turns.may_skip_check() && is_quiet && !self.copies.is_copier() && self.check_due(false, timing) <= now
     }
 
-    pub fn check_now(&mut self) {
-        self.idle_beat = 0;
-    }
-
-    /// Lets an idle agent's routine check pass, if it is in a crowd that has a leader.
-    pub fn skip_check(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) -> bool {
-        let routine = self.connected && self.retry_at.is_none() && self.idle_beat > 0;
-        let led = self.history.hold_back_end().is_none() && self.sighting.as_ref().is_some_and(|seen| now < seen.until);
-        let skips = self.crowd.may_skip_check()
-            && !self.copies.is_copier()
-            && routine
-            && led
-            && self.check_due(false, timing) <= now;
-        if skips {
-            (self.check_started, self.vouched, self.idle_beat, self.look) = (now, now, timing.idle_beat(rng), true);
-            self.crowd.count_check(true);
-        }
-        skips
-    }
-
-    pub fn start_check(&mut self, now: Moment, active: bool, timing: Timing) -> bool {
-        let due = self.check_due(active, timing) <= now;
-        if due {
-            (self.checking, self.check_started, self.retry_at) = (true, now, None);
-        }
-        due
-    }
-
-    pub fn end_check(&mut self, now: Moment, checked: Checked, timing: Timing, rng: &mut fastrand::Rng) {
-        self.checking = false;
-        self.look = true;
-        match checked {
-            Checked::Primary { notices } => {
-                (self.connected, self.notices, self.retry_at) = (true, notices, None);
-                (self.checked, self.vouched) = (self.check_started, self.check_started);
-                self.crowd.count_check(false);
-                self.idle_beat = timing.idle_beat(rng);
-            }
-            Checked::Failed => self.retry_later(now, timing, rng),
-        }
-    }
-
-    pub fn answered(&mut self) {
-        self.answering = true;
-        if self.retry_at.is_none() {
-            self.failures = 0;
-        }
-    }
-
-    /// The connection is gone, and with it the answer to anything `sent` on it.
-    pub fn broke(&mut self, now: Moment, sent: Option<Moment>, timing: Timing, rng: &mut fastrand::Rng) {
-        (self.connected, self.answering) = (false, false);
-        if let Some(sent) = sent {
-            self.doubt_until = sent + 2 * timing.timeout();
-        }
-        self.retry_later(now, timing, rng);
-    }
-
-    fn retry_later(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) {
-        let most = (timing.beat() / 2).min(2_000_000);
-        self.retry_at = Some(now + Timing::backoff(most / 64, most, self.failures, rng));
-        self.failures = self.failures.saturating_add(1);
-    }
-
-    pub fn next_wake(&self, active: bool, timing: Timing) -> Moment {
-        let echo = if self.echoes.is_empty() { Moment::NEVER } else { self.doubt_until };
-        [self.look_at, self.crowd.turn]
-            .into_iter()
-            .flatten()
-            .fold(self.check_due(active, timing).min(echo), Moment::min)
+    pub fn next_wake(&self, now: Moment, is_active: bool, timing: Timing) -> Moment {
+        // A refresh that is due already waits for a check or a reply, not for a timer.
+        let refresh_at = self.view.refresh_at.filter(|at| *at > now);
+        let timers = [refresh_at, self.turns.due(), self.outbox.echoes_at()];
+        timers.into_iter().flatten().fold(self.check_due(is_active, timing), Moment::min)
     }
 }

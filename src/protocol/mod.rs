@@ -1,42 +1,43 @@
 //! The rules of a named lease. Nothing here does I/O or reads a clock: time is an argument.
 //!
-//! Leadership, a lock and a claim are all one primitive. A [`LeaseClient`] decides what to ask each
-//! Redis server and what the answers mean. The store carries the messages, and so does the
-//! simulation.
+//! Leadership, a lock and a claim are all one primitive. Half of the rules run in Redis, as the
+//! [`script`]. The other half is the [`LeaseClient`], which decides what to ask each server and what
+//! the answers mean. `docs/safety.md` numbers the rules, and comments here cite them as "Rule 3".
+//!
+//! | To check | Read |
+//! | --- | --- |
+//! | How long a yes is good for | `margins`, `ack` |
+//! | When a server's word counts | `epoch`, `clock`, `checks` |
+//! | How votes become a grant | `acquisition`, `quorum`, `client/acquisitions` |
+//! | How a grant survives a loss | `fixed`, `copies`, `client/own`, `client/copying` |
+//! | What must always hold | `client/invariants` |
 
+mod ack;
 mod acquisition;
+mod checks;
 mod client;
 mod clock;
 pub mod codec;
 mod command;
 mod copies;
-mod crowd;
 mod epoch;
 mod fixed;
+mod ids;
 mod link;
+mod margins;
+mod outbox;
+mod quorum;
 mod registers;
+pub mod script;
 mod time;
+mod turns;
 pub mod wire;
 
 pub use acquisition::{Acquire, Grant, Loss};
+pub use checks::Checked;
 pub use client::{Event, GroupView, LeaseClient};
 pub use command::{Answer, Command};
-pub use link::{Checked, ObservedLeader};
+pub use ids::{AcquisitionId, AgentId, CommandId, Epoch, ExtensionId, Owner, Page, Ticket, Token};
+pub use link::ObservedLeader;
 pub use registers::Register;
-pub use time::{Micros, Moment, Timing};
-
-/// Names an ask or a question for as long as its client knows it.
-pub type Id = u64;
-
-/// The value that at least `count` of `values` reach.
-fn reached_by<T: Ord + Copy>(count: usize, values: impl Iterator<Item = T> + Clone) -> Option<T> {
-    let reached = |floor: &T| values.clone().filter(|value| value >= floor).count() >= count;
-    values.clone().filter(reached).max()
-}
-
-/// The record, if any, whose owner `majority` of `records` name.
-fn agreed<'a>(majority: usize, records: impl Iterator<Item = &'a wire::Record> + Clone) -> Option<&'a wire::Record> {
-    let named = |owner| records.clone().filter(|other| other.owner == owner).count();
-    let agreeing = records.clone().filter(|record| named(record.owner) >= majority);
-    agreeing.max_by_key(|record| record.token)
-}
+pub use time::{Moment, ServerTime, Timing};

@@ -1,14 +1,22 @@
 //! Registers: small texts that the whole group shares. The highest version wins, and every agent
-//! that watches a note writes it back when a server has lost it.
+//! that watches one writes it back when a server has lost it.
 
 use std::collections::BTreeMap;
 
+use super::outbox::Access;
 use super::wire::{Name, Op};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Register {
     pub version: u64,
     pub text: Name,
+}
+
+/// How a server's version of a register compares with the agent's.
+pub enum Merged {
+    Same,
+    AgentUpdated,
+    ServerBehind,
 }
 
 #[derive(Default)]
@@ -23,11 +31,11 @@ impl Registers {
         self.0.keys()
     }
 
-    /// Starts to watch `name`, and takes `note` if it is the newer.
-    pub fn write(&mut self, name: Name, note: Register) {
+    /// Starts to watch `name`, and takes `register` if it is the newer.
+    pub fn write(&mut self, name: Name, register: Register) {
         let known = self.0.entry(name).or_default();
-        if note.version > known.version {
-            *known = note;
+        if register.version > known.version {
+            *known = register;
         }
     }
 
@@ -35,23 +43,25 @@ impl Registers {
         self.0.remove(name);
     }
 
-    pub fn op(&self, name: &Name, with_text: bool) -> Option<Op> {
-        let note = self.0.get(name)?;
-        let text = if with_text { note.text.clone() } else { Name::default() };
-        Some(Op::Register { name: name.clone(), version: note.version, text })
+    /// None unless it is watched.
+    pub fn op(&self, name: &Name, access: Access) -> Option<Op> {
+        let register = self.0.get(name)?;
+        let text = (access == Access::Write).then(|| register.text.clone());
+        Some(Op::Register { name: name.clone(), version: register.version, text })
     }
 
-    /// Takes what a server holds. Returns whether that changed the note, and whether the server
-    /// is behind.
-    pub fn merge(&mut self, name: &str, stored: Register) -> (bool, bool) {
-        let Some(known) = self.0.get_mut(name) else {
-            return (false, false);
-        };
-        let behind = stored.version < known.version;
-        let changed = !behind && !stored.text.is_empty() && stored != *known;
-        if changed {
-            *known = stored;
+    pub fn merge(&mut self, name: &str, version: u64, text: Option<Name>) -> Merged {
+        // It may have been forgotten while the call was in flight.
+        let Some(known) = self.0.get_mut(name) else { return Merged::Same };
+        if version < known.version {
+            return Merged::ServerBehind;
         }
-        (changed, behind)
+        match text.map(|text| Register { version, text }) {
+            Some(stored) if stored != *known => {
+                *known = stored;
+                Merged::AgentUpdated
+            }
+            _ => Merged::Same,
+        }
     }
 }

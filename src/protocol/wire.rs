@@ -1,16 +1,13 @@
 //! What an agent and the script in Redis say to each other.
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use super::time::{Micros, Timing, drift};
+use super::ids::{AgentId, Epoch, ExtensionId, Owner, Page, Ticket, Token};
+use super::margins::{DRIFT, HIDDEN_STEP, RENEWED_MARGIN};
+use super::time::ServerTime;
 
 pub type Name = Rc<str>;
-
-/// The name of the lease that is leadership.
-pub const LEADER: &str = "leader";
-
-/// Starts the name of each lease that is a lock.
-pub const LOCK_PREFIX: &str = "l:";
 
 /// The most fields that a group's hash may hold before [`Priority::Bulk`] is refused. A claim takes two.
 pub const CAPACITY: u64 = 400_000;
@@ -28,8 +25,8 @@ pub enum Kind {
 /// Who gives way when the group's hash is full. Each has room that those below it cannot take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
-    /// Always has room, and goes first in each call. It does not wait for fixed leases to be written
-    /// back, so its name must never be used for one.
+    /// For the one lease that the whole group observes. It always has room, and goes first in each call.
+    /// It does not wait for fixed leases to be written back, so its name must never be used for one.
     First,
     High,
     Normal,
@@ -45,35 +42,52 @@ pub enum State {
     Reserved,
 }
 
+/// Who last set a lease's end. Rule 9.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer {
+    /// It is as it was granted.
+    Grant,
+    /// The agent that granted it, with this request.
+    Extension(ExtensionId),
+    /// More than one agent may have an end for it, so it can no longer be shortened.
+    Several,
+}
+
 /// A lease as one server stores it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub state: State,
-    pub token: u64,
-    /// On that server's clock.
-    pub expires_at: Micros,
-    pub length: Micros,
-    pub owner: u64,
-    /// The request that last set its end. None once more than one agent may have an end for it.
-    pub attempt: Option<u64>,
-    /// The ticket of the longest waiter, or zero.
-    pub next: u64,
+    pub token: Token,
+    pub expires_at: ServerTime,
+    pub length: Duration,
+    pub owner: Owner,
+    pub writer: Writer,
+    /// The longest waiter's.
+    pub next: Option<Ticket>,
     /// The `--id` of the agent that it was granted to.
     pub holder: Name,
-    /// The `--id` that an operator has asked to take over, or empty.
-    pub nominee: Name,
+    /// The `--id` that an operator has asked to take over.
+    pub nominee: Option<Name>,
 }
 
 impl Record {
-    /// When another may take it. Trusted time can run 3% of the time `watched` ahead and so hide a small
-    /// step of the clock. A short lease is left alone for the part of that which its own margin lacks.
-    pub fn free_at(&self, watched: Micros) -> Micros {
+    pub fn left(&self, now: ServerTime) -> Duration {
+        self.expires_at.since(now)
+    }
+
+    pub fn is_live(&self, now: ServerTime) -> bool {
+        self.state != State::Reserved && now < self.expires_at
+    }
+
+    /// When the script's `has_expired` will let another take it, once the clock has been `watched` that long.
+    /// This only says when to ask.
+    pub(super) fn free_at(&self, watched: Duration) -> ServerTime {
         let margin = match self.state {
-            State::Held(Kind::Renewed) | State::Revoked => self.length - Timing { lease: self.length }.usable(),
-            State::Held(Kind::Fixed) => drift(self.length),
+            State::Held(Kind::Renewed) | State::Revoked => RENEWED_MARGIN.of(self.length),
+            State::Held(Kind::Fixed) => DRIFT.of(self.length),
             State::Held(Kind::Paced) | State::Reserved => return self.expires_at,
         };
-        self.expires_at + (watched * 3 / 100).saturating_sub(margin)
+        self.expires_at + HIDDEN_STEP.of(watched).saturating_sub(margin)
     }
 }
 
@@ -82,10 +96,27 @@ impl Record {
 pub struct Attempt {
     pub name: Name,
     pub kind: Kind,
-    pub length: Micros,
-    /// Random per try.
-    pub owner: u64,
+    pub length: Duration,
+    pub owner: Owner,
     pub priority: Priority,
+}
+
+/// What to do while another holds the lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    No,
+    /// Hear of the release, and race the other agents for it.
+    Race,
+    /// Hear of the release, and have the lease reserved if this is the lowest ticket.
+    InLine(Ticket),
+}
+
+/// Whether a release is published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Announce {
+    Never,
+    IfAwaited,
+    Always,
 }
 
 /// On whose word a fixed lease is written back.
@@ -99,46 +130,53 @@ pub enum Source {
     Copy,
 }
 
-/// A fixed lease on its way back to a server.
+/// All that it takes to store a fixed lease again, but for its name and what is left of it.
 #[derive(Clone, Debug)]
-pub struct Restoration {
-    pub name: Name,
+pub struct FixedLease {
     pub kind: Kind,
-    pub token: u64,
-    pub length: Micros,
-    pub owner: u64,
-    pub attempt: Option<u64>,
+    pub token: Token,
+    pub length: Duration,
+    pub owner: Owner,
+    pub writer: Writer,
     /// None for this agent.
     pub holder: Option<Name>,
-    pub left: Micros,
-    pub source: Source,
+}
+
+impl FixedLease {
+    pub fn of(record: &Record, kind: Kind) -> Self {
+        let &Record { token, length, owner, writer, .. } = record;
+        Self { kind, token, length, owner, writer, holder: Some(record.holder.clone()) }
+    }
 }
 
 /// Says that this agent itself holds a lease, so that a hold-back need not be waited out.
 #[derive(Clone, Copy, Debug)]
 pub struct Ownership {
-    pub owner: u64,
-    pub attempt: Option<u64>,
+    pub owner: Owner,
+    pub writer: Writer,
     /// That of a fixed lease. Its release may need a tombstone while the server lacks the lease itself.
-    pub length: Option<Micros>,
+    pub fixed_length: Option<Duration>,
 }
 
-/// Says that a fixed lease was released, for as long as a copy of it could be written back.
+/// Says that a fixed lease was released, for as long as a copy of it could be written back. Rule 8.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tombstone {
     pub name: Name,
-    pub owner: u64,
-    pub token: u64,
-    pub left: Micros,
+    pub owner: Owner,
+    pub token: Token,
+    pub left: Duration,
 }
+
+/// Where a scan of the hash goes on. The default is its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor(pub u64);
 
 /// What a copier has read in one go.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Copied {
     /// For a scan, the journal's last page. Otherwise the last one that was read.
-    pub page: u64,
-    /// Where a scan goes on.
-    pub cursor: u64,
+    pub page: Page,
+    pub cursor: Cursor,
     /// Nothing more is to be read for now.
     pub is_complete: bool,
     pub leases: Vec<(Name, Record)>,
@@ -147,57 +185,55 @@ pub struct Copied {
     pub over: Vec<Name>,
 }
 
+/// Each is a function of the same name in the script's `ops`.
 #[derive(Clone, Debug)]
 pub enum Op {
-    /// `waits` asks to be told of the release. A nonzero `ticket` also asks to go next.
+    /// `age` is how long ago the caller asked.
     Acquire {
         attempt: Attempt,
-        waits: bool,
-        ticket: u64,
-        /// How long ago the caller asked.
-        age: Micros,
+        wait: Wait,
+        age: Duration,
     },
     /// Stores the agreed token in a grant that nobody has been told of.
     Confirm {
         attempt: Attempt,
-        token: u64,
+        token: Token,
     },
     /// Also writes it back during a hold-back. One that `joins` takes a free place on a quorum's server.
     Renew {
         attempt: Attempt,
-        token: u64,
+        token: Token,
         joins: bool,
     },
-    /// Answers `Done`, `Gone` if the lease is over, or `Unsure` if it is worth another try.
-    Restore(Box<Restoration>),
+    /// Writes a fixed lease back. Answers `Done`, `Gone` if it is over, or `Unsure` if it is worth another try.
+    Restore {
+        name: Name,
+        lease: FixedLease,
+        left: Duration,
+        source: Source,
+    },
     /// Writes a tombstone back.
     Bury(Tombstone),
-    /// Reads a page of the whole hash, for a copier.
-    Scan {
-        cursor: u64,
-    },
-    /// Reads what has changed after this page of the journal. `Gone` means that the journal has a gap.
-    Follow {
-        page: u64,
-    },
-    /// Gives back what `owner` got, or withdraws `ticket`. `quiet` wakes nobody. `length` is a fixed lease's.
+    /// Gives back what `owner` got unless it has been extended, or withdraws `ticket`.
     Release {
         name: Name,
-        owner: u64,
-        ticket: u64,
-        quiet: bool,
-        length: Option<Micros>,
+        owner: Owner,
+        ticket: Option<Ticket>,
+        announce: Announce,
+        fixed_length: Option<Duration>,
     },
+    /// With no `length`, the lease keeps its last one.
     Extend {
         name: Name,
-        token: u64,
-        length: Micros,
-        attempt: u64,
+        token: Token,
+        length: Option<Duration>,
+        id: ExtensionId,
         own: Option<Ownership>,
     },
+    /// Releases by token.
     Revoke {
         name: Name,
-        token: u64,
+        token: Token,
         own: Option<Ownership>,
     },
     Peek {
@@ -205,13 +241,26 @@ pub enum Op {
     },
     Nominate {
         name: Name,
-        nominee: Name,
+        nominee: Option<Name>,
     },
     /// Stores `text`, if there is one and `version` is higher, and reads what is stored.
     Register {
         name: Name,
         version: u64,
-        text: Name,
+        text: Option<Name>,
+    },
+    /// Reads a part of the whole hash, for a copier.
+    Scan {
+        cursor: Cursor,
+    },
+    /// Reads what has changed after this page of the journal. `Gone` means that the journal has a gap.
+    Follow {
+        page: Page,
+    },
+    Members,
+    /// Says who tries first for the observed lease.
+    Rank {
+        successors: Vec<AgentId>,
     },
 }
 
@@ -228,54 +277,74 @@ pub enum Outcome {
     /// Released, and another agent may still have a copy.
     Buried(Tombstone),
     Copied(Box<Copied>),
-    /// `text` is empty unless the agent lacks it.
+    /// `text` is there only if the agent lacks it.
     Register {
         version: u64,
-        text: Name,
+        text: Option<Name>,
     },
+    /// Each live member, and what it says of itself.
+    Members(Vec<(AgentId, Name)>),
 }
 
-/// What an agent knows of one server's past. The script checks it before it acts.
+/// What an agent knows of one server's past. The script checks it before it acts. Rules 3, 5 and 6.
 #[derive(Clone, Debug, Default)]
 pub struct EpochEvidence {
-    /// The stretch of unbroken history that the agent last saw, or zero.
-    pub epoch: u64,
+    /// The epoch in its last reply.
+    pub epoch: Option<Epoch>,
     /// Epochs that must not go on: they have ended before, or their clock was stepped.
-    pub retired_epochs: Vec<u64>,
+    pub retired_epochs: Vec<Epoch>,
     /// The server's clock in its last reply. A hash that was last touched earlier was rolled back.
-    pub last_seen: Micros,
+    pub last_seen: Option<ServerTime>,
     /// The longest lease in the group.
-    pub longest: Micros,
+    pub longest: Duration,
     /// Above any token that the epoch can have issued unseen.
-    pub token_ceiling: u64,
-    /// How much of the hold-back the agent has timed.
-    pub waited: Micros,
+    pub token_ceiling: Option<Token>,
+    /// How much of the hold-back the agent has timed, up to its last check.
+    pub waited: Duration,
     /// The server's time at the last check, as the agent's own clock bears it out. Only this can prove an expiry.
-    pub trusted_now: Micros,
+    pub trusted_for_longest: Option<ServerTime>,
     /// The same for leases no longer than the agent's own, which need no longer watch than that.
-    pub trusted_for_lease: Micros,
+    pub trusted_for_lease: Option<ServerTime>,
     /// The agent will have given up on this request by then.
-    pub not_after: Micros,
+    pub not_after: Option<ServerTime>,
+}
+
+/// What an agent has to write back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteBacks {
+    None,
+    /// It keeps fixed leases or tombstones, which it will write back if the epoch is new to it.
+    IfNeeded,
+    /// More are waiting, so a hold-back must go on.
+    Pending,
+}
+
+/// What a call does to the agent's own record as a member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Membership {
+    Untouched,
+    Renew(Name),
+    /// As `Renew`, with a description that the server may not have.
+    Announce(Name),
+    /// The agent holds no renewed lease, and is about to exit. It is granted nothing more.
+    Leave,
 }
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    pub memory: EpochEvidence,
-    /// The id of the next epoch, should one begin.
-    pub nonce: u64,
-    pub lease: Micros,
-    pub highest_token: u64,
-    /// More leases wait to be written back, so the hold-back must go on.
-    pub restoring: bool,
+    pub evidence: EpochEvidence,
+    /// The next epoch, should one begin.
+    pub next_epoch: Epoch,
+    pub agent: AgentId,
+    pub lease: Duration,
+    pub highest_token: Option<Token>,
+    /// The lease whose record the reply shows.
+    pub observed: Name,
+    pub write_backs: WriteBacks,
+    pub membership: Membership,
     /// How many fields to search for expired ones.
     pub sweep: u64,
     pub capacity: u64,
-    /// Random for each process.
-    pub agent: u64,
-    /// The agent has fixed leases or tombstones to write back, should the epoch be new to it.
-    pub has_fixed: bool,
-    /// The agent holds no renewed lease, and is about to exit.
-    pub leaving: bool,
     pub ops: Vec<Op>,
 }
 
@@ -290,7 +359,7 @@ impl Request {
 pub enum HoldBack {
     #[error("Redis has no record of the group: it is new, or was flushed, evicted or lost in a restart")]
     Missing,
-    #[error("Redis was restarted, failed over or had its scripts flushed, or an agent first saw it")]
+    #[error("Redis was restarted, failed over or had its scripts flushed, or the group was just upgraded")]
     OtherServer,
     #[error("a new connection may have reached another server")]
     Unproven,
@@ -299,7 +368,7 @@ pub enum HoldBack {
     #[error("Redis's data is older than an agent remembers")]
     RolledBack,
     #[error("Redis's clock was stepped, or its address leads to an earlier server again")]
-    Suspect,
+    Retired,
     #[error("the field {field:?} of the group's hash was unreadable, and is written afresh")]
     Unreadable { field: Name },
     /// An older agent keeps no cause.
@@ -307,32 +376,45 @@ pub enum HoldBack {
     Unknown,
 }
 
+/// What each reply says of the members, short of listing them. Rule 11.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Roster {
+    /// Changes when a member joins, leaves or describes itself anew.
+    pub version: u64,
+    pub count: u32,
+    /// Those who try first for the observed lease, in order.
+    pub successors: Vec<AgentId>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
-    pub now: Micros,
-    pub epoch: u64,
+    pub now: ServerTime,
+    pub epoch: Epoch,
     pub hold_back: Option<HoldBack>,
-    pub longest: Micros,
-    pub highest_token: u64,
-    /// How many followers have lately asked for leadership between two of the leader's renewals.
-    pub crowd: u64,
+    pub longest: Duration,
+    /// No token that the server has issued or heard of is higher.
+    pub highest_token: Token,
+    pub roster: Roster,
     /// The journal's last page, if this agent is one of the copiers.
-    pub journal: Option<u64>,
-    pub leader: Option<Record>,
+    pub journal: Option<Page>,
+    pub observed: Option<Record>,
     pub outcomes: Vec<Outcome>,
 }
 
-/// A published hint. Losing one costs time, never safety.
+/// A published message. Losing one costs time, never safety. Rule 10.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hint {
     Freed {
         name: Name,
-        token: u64,
-        owner: u64,
+        token: Token,
+        owner: Owner,
     },
     RegisterChanged {
         name: Name,
     },
-    /// Something else in the group is worth a look.
+    Ranked {
+        successors: Vec<AgentId>,
+    },
+    /// Something else in the group is worth a call.
     Changed,
 }

@@ -44,8 +44,8 @@ impl Dialer {
             user: login.user,
             database,
             server_name: options.tls.server_name.clone(),
-            keyring: Keyring::new(sources, options.timeout()),
-            timeout: options.timeout(),
+            keyring: Keyring::new(sources, options.timing.timeout()),
+            timeout: options.timing.timeout(),
             resolver: Resolver::default(),
         }
     }

@@ -142,7 +142,7 @@ impl Identity {
     /// What the script stores to name the server's history. Agents that computed it differently would
     /// keep replacing each other's, so this is what version 0.1 computes, invalid ids included. Only
     /// an unstable id is left out, which that version could not work with.
-    pub fn history(&self) -> Option<String> {
+    pub fn server_id(&self) -> Option<String> {
         self.reading.get(Evidence::RunId)?;
         let part = |kind| self.reading.get(kind).filter(|_| !self.unstable.contains(&kind)).unwrap_or_default();
         Some(format!("{}:{}", part(Evidence::RunId), part(Evidence::ReplicationId)))
@@ -151,7 +151,7 @@ impl Identity {
     /// Whether the hash keeps all that counts, so that the script can notice another server by itself.
     pub fn is_kept_by_the_script(&self) -> bool {
         match self.info_id() {
-            Some(_) => self.history().is_some(),
+            Some(_) => self.server_id().is_some(),
             None => self.counts(Evidence::Fingerprint),
         }
     }
@@ -190,12 +190,12 @@ mod tests {
     }
 
     #[test]
-    fn the_history_is_that_of_the_first_release_less_unstable_ids() {
-        assert_eq!(identity(Some(RUN), Some(REPLICATION), &[]).history(), Some(format!("{RUN}:{REPLICATION}")));
-        assert_eq!(identity(Some(RUN), None, &[]).history(), Some(format!("{RUN}:")));
-        assert_eq!(identity(Some("0"), None, &[]).history(), Some("0:".into()));
-        assert_eq!(identity(None, Some(REPLICATION), &[]).history(), None);
+    fn the_server_id_is_that_of_the_first_release_less_unstable_ids() {
+        assert_eq!(identity(Some(RUN), Some(REPLICATION), &[]).server_id(), Some(format!("{RUN}:{REPLICATION}")));
+        assert_eq!(identity(Some(RUN), None, &[]).server_id(), Some(format!("{RUN}:")));
+        assert_eq!(identity(Some("0"), None, &[]).server_id(), Some("0:".into()));
+        assert_eq!(identity(None, Some(REPLICATION), &[]).server_id(), None);
         let unstable = identity(Some(RUN), Some(REPLICATION), &[Evidence::RunId]);
-        assert_eq!(unstable.history(), Some(format!(":{REPLICATION}")));
+        assert_eq!(unstable.server_id(), Some(format!(":{REPLICATION}")));
     }
 }

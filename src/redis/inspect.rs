@@ -44,7 +44,7 @@ pub struct Report {
     pub has_memory_limit: bool,
     pub has_append_only_file: Option<bool>,
     pub round_trip: Duration,
-    pub notices: bool,
+    pub hears_hints: bool,
 }
 
 /// How a real election on a scratch key went.
@@ -84,7 +84,7 @@ pub async fn inspect(options: &Options, hold_trial: impl AsyncFnOnce(&Options, D
 async fn report(options: &Options, server: &Server) -> Result<Report, Error> {
     let session = server.checked_session().await?;
     let silent_nodes = server.silent_nodes().await;
-    timeout(TIMEOUTS_ALLOWED * options.timeout(), async {
+    timeout(TIMEOUTS_ALLOWED * options.timing.timeout(), async {
         refuse_another_format(&options.key, &session).await?;
         let may_publish = rehearse(&session).await?;
         let round_trip = round_trip(&session).await?;
@@ -107,7 +107,7 @@ async fn report(options: &Options, server: &Server) -> Result<Report, Error> {
             has_memory_limit: field(&memory, "maxmemory").is_some_and(|limit| limit != "0"),
             has_append_only_file: field(&persistence, "aof_enabled").map(|enabled| enabled == "1"),
             round_trip,
-            notices: may_publish && session.notices,
+            hears_hints: may_publish && session.hears_hints,
         })
     })
     .await?

@@ -46,9 +46,3 @@ pub struct Options {
     /// Work with a server whose failover could go unseen.
     pub allow_unidentified: bool,
 }
-
-impl Options {
-    pub fn timeout(&self) -> std::time::Duration {
-        std::time::Duration::from_micros(self.timing.timeout())
-    }
-}

@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use super::Error;
 use super::identity::{Evidence, Identity, Reading};
-use crate::protocol::{Micros, Moment};
+use crate::protocol::Moment;
 
 /// What a server shares with itself or with its replicas, and with no other.
 #[derive(Default)]
@@ -39,11 +40,11 @@ struct Member {
 pub(super) struct Roster {
     members: RefCell<Vec<Member>>,
     /// As long as a vote cast through one URL can still count.
-    memory: Micros,
+    memory: Duration,
 }
 
 impl Roster {
-    pub fn new(urls: impl Iterator<Item = String>, lease: Micros) -> Self {
+    pub fn new(urls: impl Iterator<Item = String>, lease: Duration) -> Self {
         let members = urls.map(|url| Member { url, traits: Traits::default(), seen: Moment::default() });
         Self { members: RefCell::new(members.collect()), memory: 2 * lease }
     }

@@ -16,7 +16,7 @@ use super::session::{Greeting, Session};
 use super::survey::Surveyor;
 use super::{Address, Error, Options, Target, Topology, transport};
 use crate::clock;
-use crate::protocol::Moment;
+use crate::protocol::Checked;
 use crate::protocol::wire::{Reply, Request};
 
 /// To the slot's owner, and on to the node that it is moving the slot to.
@@ -97,9 +97,12 @@ impl Server {
         }
     }
 
-    /// Asks afresh who the primary is. Returns whether what it publishes will arrive.
-    pub async fn check(&self) -> Result<bool, Error> {
-        Ok(self.checked_session().await?.notices)
+    /// Asks afresh who the primary is.
+    pub async fn check(&self) -> Result<Checked, Error> {
+        let before = self.session();
+        let session = self.checked_session().await?;
+        let is_same_connection = before.is_some_and(|before| Rc::ptr_eq(&before, &session));
+        Ok(Checked::Primary { is_same_connection, hears_hints: session.hears_hints })
     }
 
     /// Makes sure that the session is with the server that is the primary now.
@@ -115,13 +118,11 @@ impl Server {
     async fn confirm_primary(&self) -> Result<Rc<Session>, Error> {
         let mut redirects = 0;
         loop {
-            let started = clock::now();
             let route = self.route().await?;
             match self.session_on(&route).await {
                 Ok(session) => {
                     let traits = Traits::of_server(&session.identity(), session.connection.peer);
                     self.roster.admit(self.index, traits, clock::now())?;
-                    session.checked.set(started);
                     self.session.replace(Some(session.clone()));
                     return Ok(session);
                 }
@@ -163,20 +164,19 @@ impl Server {
             return Err(Error::Moved(route.address.clone()));
         }
         let introduction = async { tokio::join!(greeting.read(route), greeting.subscribe(route)) };
-        let (reading, notices) = timeout(self.dialer.timeout, introduction).await?;
+        let (reading, hears_hints) = timeout(self.dialer.timeout, introduction).await?;
         let reading = reading?;
         // The survey would refuse the replica of another URL's server too, but could not say whose it is.
         self.roster.admit(self.index, Traits::in_info(&reading), clock::now())?;
         let identity = self.surveyor.identify(reading, &self.dialer, route).await?;
-        Ok(Session::new(greeting, route.clone(), identity, notices))
+        Ok(Session::new(greeting, route.clone(), identity, hears_hints))
     }
 
-    /// Also returns the start of the last check that vouches for the server that answered.
-    pub async fn call(&self, request: &Request) -> Result<(Reply, Moment), Error> {
+    pub async fn call(&self, request: &Request) -> Result<Reply, Error> {
         let session = self.session().ok_or(Error::Closed)?;
         let result = timeout(self.dialer.timeout, session.call(&self.holder, request)).await;
         let error = match result.unwrap_or(Err(Error::Timeout)) {
-            Ok(reply) => return Ok((reply, session.checked.get())),
+            Ok(reply) => return Ok(reply),
             Err(error) => error,
         };
         self.follow(&error, &session.route);

@@ -11,11 +11,10 @@ use super::connection::{Connection, Info, parse};
 use super::dialer::Dialer;
 use super::identity::{Evidence, Identity, Reading};
 use super::route::Route;
-use crate::protocol::Moment;
 use crate::protocol::codec::{self, Context};
 use crate::protocol::wire::{Reply, Request};
 
-/// Enough for a missing script, a stale mark, and a mark that changes meanwhile.
+/// Enough for a missing script, a stale server id, and one that changes meanwhile.
 const MOST_TRIES: usize = 4;
 
 /// A new connection, and what its server says of itself. It becomes a session once that is identified.
@@ -51,46 +50,38 @@ impl Greeting {
         Reading::take(&Evidence::ALL, &self.connection, route).await
     }
 
-    /// Returns whether notices will arrive.
+    /// Returns whether hints will arrive.
     pub async fn subscribe(&self, route: &Route) -> bool {
-        if !self.takes_pushes {
-            return false;
-        }
-        let squad = format!("{}:{}", route.key, fastrand::u8(..codec::SQUADS));
-        let (group, _) = tokio::join!(self.connection.subscribe(&route.key), self.connection.subscribe(&squad));
-        group.is_ok()
+        self.takes_pushes && self.connection.subscribe(&route.key).await.is_ok()
     }
 }
 
 pub(super) struct Session {
     pub connection: Connection,
     pub route: Route,
-    pub notices: bool,
+    pub hears_hints: bool,
     identity: RefCell<Identity>,
     /// The script has yet to be told that this may be another server, and could not notice that by itself.
     unproven: Cell<bool>,
-    /// The start of the last check that found this server to be the primary.
-    pub checked: Cell<Moment>,
 }
 
 /// How one run of the script ended.
 enum Attempt {
     Answered(Reply),
     ScriptMissing,
-    /// The history that it was given is not the stored one, or not the server's.
-    HistoryInDoubt,
+    /// The server id that it was given is not the stored one, or not the server's.
+    ServerInDoubt,
 }
 
 impl Session {
-    pub fn new(greeting: Greeting, route: Route, identity: Identity, notices: bool) -> Self {
+    pub fn new(greeting: Greeting, route: Route, identity: Identity, hears_hints: bool) -> Self {
         let has_info = greeting.about.is_some();
         Self {
             connection: greeting.connection,
             route,
-            notices,
+            hears_hints,
             unproven: Cell::new(!has_info || !identity.is_kept_by_the_script()),
             identity: RefCell::new(identity),
-            checked: Cell::default(),
         }
     }
 
@@ -118,37 +109,36 @@ impl Session {
     }
 
     pub async fn call(&self, holder: &str, request: &Request) -> Result<Reply, Error> {
-        let (mut history_is_fresh, mut with_source) = (false, false);
+        let (mut server_id_is_fresh, mut with_source) = (false, false);
         for _ in 0..MOST_TRIES {
-            let history = self.identity().history().unwrap_or_default();
+            let server_id = self.identity().server_id().unwrap_or_default();
             let context = Context {
                 key: &self.route.key,
                 holder,
-                history: &history,
-                history_is_fresh,
+                server_id: &server_id,
+                server_id_is_fresh,
                 unproven: self.unproven.get(),
                 by_fingerprint: self.identity().counts(Evidence::Fingerprint),
             };
-            match self.attempt(codec::command(context, request, with_source)).await? {
-                Attempt::Answered(reply) if reply.outcomes.len() == request.ops.len() => {
+            match self.attempt(codec::command(context, request, with_source), request).await? {
+                Attempt::Answered(reply) => {
                     self.unproven.set(false);
                     return Ok(reply);
                 }
-                Attempt::Answered(_) => return Err(Error::Garbled),
                 Attempt::ScriptMissing => with_source = true,
-                Attempt::HistoryInDoubt => {
+                Attempt::ServerInDoubt => {
                     self.read_info_again().await?;
-                    history_is_fresh = true;
+                    server_id_is_fresh = true;
                 }
             }
         }
         Err(Error::Garbled)
     }
 
-    async fn attempt(&self, command: redis::Cmd) -> Result<Attempt, Error> {
+    async fn attempt(&self, command: redis::Cmd, request: &Request) -> Result<Attempt, Error> {
         let mut pipeline = self.route.pipeline(command);
         // A proxy can switch servers under a live connection, and a server can be demoted, resynced and
-        // promoted. Only a reading taken after the script shows that it was given the right history.
+        // promoted. Only a reading taken after the script shows that it was given the right server id.
         let id = self.identity().info_id();
         if let Some(id) = id {
             pipeline.cmd("INFO").arg(id.section());
@@ -158,18 +148,18 @@ impl Session {
         if let Some(id) = id {
             let shown = id.in_info(&Info(parse(last_reply()?)?))?;
             if shown.as_deref() != self.identity().reading.get(id) {
-                return Ok(Attempt::HistoryInDoubt);
+                return Ok(Attempt::ServerInDoubt);
             }
         }
         match parse::<Value>(last_reply()?) {
             Err(Error::NoScript) => Ok(Attempt::ScriptMissing),
-            value => Ok(codec::reply(&value?)
+            value => Ok(codec::reply(&value?, request)
                 .map_err(|_| Error::Garbled)?
-                .map_or(Attempt::HistoryInDoubt, Attempt::Answered)),
+                .map_or(Attempt::ServerInDoubt, Attempt::Answered)),
         }
     }
 
-    /// Reads both ids, as a history made of an old one and a new one is no other agent's.
+    /// Reads both ids, as a server id made of an old one and a new one is no other agent's.
     async fn read_info_again(&self) -> Result<(), Error> {
         let reading = Reading::take(&Evidence::IN_INFO, &self.connection, &self.route).await?;
         let mut identity = self.identity.borrow_mut();

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::time::timeout;
@@ -12,7 +13,7 @@ use super::identity::{Evidence, Identity, Reading};
 use super::route::Route;
 use super::{Error, Options};
 use crate::clock;
-use crate::protocol::{Micros, Moment};
+use crate::protocol::Moment;
 
 /// Each round compares one new connection with this many others.
 const WITNESSES: usize = 4;
@@ -52,7 +53,7 @@ struct Findings {
 pub(super) struct Surveyor {
     allow_unidentified: bool,
     /// A survey takes many connections, so a refused agent does not repeat it at each retry.
-    refusal_life: Micros,
+    refusal_life: Duration,
     findings: RefCell<Findings>,
 }
 

@@ -1,5 +1,6 @@
 //! The stated limits, and what lies past them.
 
+use crate::members::members;
 use crate::support::agent::Agent;
 use crate::support::group::Group;
 use crate::support::redis::Redis;
@@ -56,7 +57,7 @@ fn alone_new_names_every_time_leave_nothing_behind() {
     for lock in 0..200 {
         group[0].ask(&format!("POST /locks/{lock}?ttl=500ms")).token();
     }
-    until("the sweep", || redis.get::<usize>("HLEN tenure:{test}") == 6);
+    until("the sweep", || redis.get::<usize>("HLEN tenure:{test}") == 8);
     assert_eq!((series(), group[0].metric("tenure_locks_held")), (before, 0.0));
 }
 
@@ -69,9 +70,7 @@ fn alone_a_crowd_hands_over_and_all_of_it_learns_the_new_leader() {
         eventually("a leader", || (0..agents.len()).find(|pod| *pod != but && agents[*pod].term().is_some()))
     };
     let first = leader(usize::MAX);
-    until("the crowd to be counted", || {
-        redis.get::<String>("HGET tenure:{test} group").split(' ').nth(9).unwrap().parse::<u64>().unwrap() >= 32
-    });
+    until("all to be members", || members(&agents[first]).len() == agents.len());
     agents[first].ask("POST /leader/resign");
     let name = format!("pod-{}", leader(first));
     until("all to name it", || agents.iter().all(|agent| agent.status()["name"] == name));

@@ -19,6 +19,7 @@ mod kvrocks;
 mod limits;
 mod locks;
 mod log;
+mod members;
 mod once;
 mod reload;
 mod rollout;

@@ -1,11 +1,13 @@
 //! Rare meetings of faults, played out step by step. Random runs take tens of thousands of seeds to find them.
 
 use fastrand::Rng;
+use tenure::protocol::Acquire;
+use tenure::protocol::wire::Wait;
 
 use crate::faults::Fault;
-use crate::setup::{AgentSetup, FAST, SLOW, Setup};
-use crate::workload::{Action, fixed_lock};
-use crate::world::{Happening, LEASE, Time, World};
+use crate::setup::{AgentSetup, FAST, Identity, SLOW, Setup};
+use crate::workload::{Action, LONG, claim, fixed_lock};
+use crate::world::{Event, Happening, LEASE, Time, World};
 
 const DAY: i64 = 86_400_000_000;
 
@@ -26,7 +28,7 @@ fn cut_off(world: &mut World, agent: usize, at: Time) {
 /// The waiter's clock gains on Redis's, so its trusted time runs ahead and hides a small step.
 fn step_under_a_short_lock(world: &mut World, at: Time) {
     world.tell(0, at, Happening::Act(Action::Acquire(fixed_lock(LEASE / 4))));
-    world.tell(1, at + LEASE / 50, Happening::Act(Action::Acquire(fixed_lock(LEASE / 4).waiting(1))));
+    world.tell(1, at + LEASE / 50, Happening::Act(Action::Acquire(fixed_lock(LEASE / 4).waiting(Wait::Race))));
     cut_off(world, 0, at + LEASE / 25);
     world.plan(at + LEASE / 20, Fault::Step { server: 0, by: 30_000 });
 }
@@ -66,5 +68,54 @@ fn nor_that_of_a_cut_off_leader_when_a_flush_follows() {
         cut_off(world, 0, at);
         world.plan(at + LEASE / 100, Fault::Step { server: 0, by: DAY });
         world.plan(at + LEASE / 5, Fault::Flush { server: 0 });
+    });
+}
+
+fn ask(world: &mut World, agent: usize, at: Time, request: Acquire) {
+    world.tell(agent, at, Happening::Act(Action::Acquire(request)));
+}
+
+fn equals() -> Setup {
+    Setup::scripted(&[AgentSetup { lease: LEASE, clock_rate: 1.0 }; 2], 1.0)
+}
+
+#[test]
+fn a_claim_counts_when_its_agent_comes_back_after_the_hold_back() {
+    play(&equals(), 2, |world, at| {
+        ask(world, 0, at, claim(LONG));
+        let soon = at + LEASE / 1_000;
+        world.plan(soon, Fault::Cut { agent: 0, server: None, directions: [true, true], until: at + 3 * LEASE });
+        world.plan(soon, Fault::Flush { server: 0 });
+        ask(world, 1, at + 4 * LEASE, claim(LONG));
+    });
+}
+
+/// Only `INFO` shows the failover, so the rival's first call on the new server stores a grant.
+#[test]
+fn a_write_back_outlasts_a_grant_that_was_made_before_the_failover_was_seen() {
+    play(&Setup { identity: Identity::InfoOnly, has_proxy: true, ..equals() }, 2, |world, at| {
+        world.plan(at, Fault::Snapshot { server: 0 });
+        world.plan(at, Fault::Freeze { agent: 1, until: at + LEASE / 100 });
+        ask(world, 0, at + LEASE / 1_000, fixed_lock(LONG));
+        world.plan(at + LEASE / 200, Fault::Failover { server: 0 });
+        ask(world, 1, at + LEASE / 100, fixed_lock(LONG).waiting(Wait::Race));
+        // It hears of the failover, and can give that grant back, only after the holder's write-back.
+        let (soon, later) = (at + LEASE / 100 + 10, at + LEASE / 2);
+        world.plan(soon, Fault::Cut { agent: 1, server: None, directions: [false, true], until: later });
+    });
+}
+
+/// The follower hears nothing that is published, so it learns of the longer lease only with its next call.
+#[test]
+fn a_longer_lease_is_not_relied_on_before_the_others_know_of_it() {
+    let agents = [LEASE / 2, LEASE].map(|lease| AgentSetup { lease, clock_rate: 1.0 });
+    play(&Setup { has_hints: false, ..Setup::scripted(&agents, 1.0) }, 2, |world, at| {
+        world.plan(1, Fault::Crash { agent: 1, until: at });
+        // Scheduled for the process that starts then.
+        let ask_later = Happening::Act(Action::Acquire(Acquire::renewed("l:held")));
+        world.schedule(at + LEASE / 1_000, Event::Agent { agent: 1, life: 1, happening: ask_later });
+        cut_off(world, 1, at + LEASE / 200);
+        world.plan(at + LEASE / 200, Fault::Flush { server: 0 });
+        ask(world, 0, at + LEASE / 100, Acquire::renewed("l:held").waiting(Wait::Race));
     });
 }

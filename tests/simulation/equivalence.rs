@@ -1,86 +1,92 @@
-//! Random calls get the same replies and notices from the store in memory as from a real server.
+//! Random calls get the same replies and hints from the store in memory as from a real server.
 
 use std::collections::HashSet;
 use std::mem::discriminant;
 
 use fastrand::Rng;
 use tenure::protocol::codec::{self, Context};
-use tenure::protocol::wire::{
-    Attempt, CAPACITY, EpochEvidence, Hint, Kind, Name, Op, Outcome, Ownership, Priority, Reply, Request, Restoration,
-    Source, Tombstone,
-};
+use tenure::protocol::wire::*;
+use tenure::protocol::{AgentId, Epoch, ExtensionId, Owner, Page, ServerTime, Ticket, Token, script};
 
 use crate::setup::pick;
 use crate::store::{Host, Store};
 use crate::support::redis::Redis;
+use crate::world::{LEADER, span};
 
-const NAMES: [&str; 4] = ["leader", "l:a", "c:job\tkey\t1", "c:job\tevery"];
+const NAMES: [&str; 4] = [LEADER, "l:a", "c:job\tkey\t1", "c:job\tevery"];
 const SECOND: u64 = 1_000_000;
 
 /// Owners and tokens come from small sets, so that ops often meet.
-fn op(rng: &mut Rng, tokens: &[u64], page: u64) -> Op {
+fn op(rng: &mut Rng, tokens: &[Token], last_page: Page) -> Op {
     let place = rng.usize(..NAMES.len());
-    let (name, kind) = (
-        Name::from(NAMES[place]),
-        [Kind::Renewed, pick(rng, &[Kind::Renewed, Kind::Fixed]), Kind::Fixed, Kind::Paced][place],
-    );
-    let (length, owner, ticket) = (pick(rng, &[SECOND, 3 * SECOND]), rng.u64(1..4), rng.u64(..4));
+    let name = Name::from(NAMES[place]);
+    let kind = [Kind::Renewed, pick(rng, &[Kind::Renewed, Kind::Fixed]), Kind::Fixed, Kind::Paced][place];
     let priority = [Priority::First, Priority::Normal, Priority::Bulk, Priority::High][place];
-    let tried = Attempt { name: name.clone(), kind, length, owner, priority };
+    let (length, left) = (span(pick(rng, &[SECOND, 3 * SECOND])), span(rng.u64(..4 * SECOND)));
+    let (owner, id, ticket) = (Owner(rng.u64(1..4)), ExtensionId(rng.u64(4..6)), Ticket(rng.u64(1..4)));
     let token = pick(rng, &tokens[tokens.len().saturating_sub(4)..]);
-    let (attempt, left) = (rng.bool().then(|| rng.u64(1..4)), rng.u64(..4 * SECOND));
-    let fixed = (kind != Kind::Renewed).then_some(length);
-    let own = rng.bool().then_some(Ownership { owner, attempt, length: fixed });
-    match rng.u8(..17) {
-        0..=3 => Op::Acquire { attempt: tried, waits: rng.bool(), ticket, age: left },
-        4 => Op::Confirm { attempt: tried, token },
-        5 | 6 if kind == Kind::Renewed => Op::Renew { attempt: tried, token, joins: rng.bool() },
+    let writer = pick(rng, &[Writer::Grant, Writer::Extension(id), Writer::Several]);
+    let fixed_length = (kind != Kind::Renewed).then_some(length);
+    let own = rng.bool().then_some(Ownership { owner, writer, fixed_length });
+    let attempt = Attempt { name: name.clone(), kind, length, owner, priority };
+    match rng.u8(..19) {
+        0..=3 => Op::Acquire { attempt, wait: pick(rng, &[Wait::No, Wait::Race, Wait::InLine(ticket)]), age: left },
+        4 => Op::Confirm { attempt, token },
+        5 | 6 if kind == Kind::Renewed => Op::Renew { attempt, token, joins: rng.bool() },
         5 | 6 => {
-            let (holder, source) = (None, pick(rng, &[Source::Own, Source::Joining, Source::Copy]));
-            Op::Restore(Box::new(Restoration { name, kind, token, length, owner, attempt, holder, left, source }))
+            let lease = FixedLease { kind, token, length, owner, writer, holder: None };
+            Op::Restore { name, lease, left, source: pick(rng, &[Source::Own, Source::Joining, Source::Copy]) }
         }
-        7 | 8 => Op::Release { name, owner, ticket, quiet: rng.bool(), length: fixed },
-        9 => Op::Extend { name: NAMES[1].into(), token, length: pick(rng, &[0, length]), attempt: rng.u64(1..4), own },
+        7 | 8 => {
+            let announce = pick(rng, &[Announce::Never, Announce::IfAwaited, Announce::Always]);
+            Op::Release { name, owner, ticket: rng.bool().then_some(ticket), announce, fixed_length }
+        }
+        9 => Op::Extend { name: NAMES[1].into(), token, length: rng.bool().then_some(length), id, own },
         10 => Op::Revoke { name: if place > 1 { "c:job".into() } else { name }, token, own },
-        13 => Op::Bury(Tombstone { name, owner, token, left }),
-        14 => Op::Scan { cursor: 0 },
-        15 => Op::Follow { page: page.saturating_sub(ticket) },
         11 => Op::Peek { name },
-        12 => Op::Nominate { name, nominee: pick(rng, &["", "pod-1"]).into() },
-        _ => Op::Register { name, version: (1 << 55) + rng.u64(..6), text: pick(rng, &["", "one", "two"]).into() },
+        12 => Op::Nominate { name, nominee: rng.bool().then(|| "pod-1".into()) },
+        13 => Op::Bury(Tombstone { name, owner, token, left }),
+        14 => Op::Scan { cursor: Cursor::default() },
+        15 => Op::Follow { page: Page(last_page.0.saturating_sub(rng.u64(..4))) },
+        16 => Op::Members,
+        17 => Op::Rank { successors: (1..rng.u64(1..4)).map(AgentId).collect() },
+        _ => {
+            let text = pick(rng, &[None, Some("one"), Some("two")]).map(Name::from);
+            Op::Register { name, version: (1 << 55) + rng.u64(..6), text }
+        }
     }
 }
 
-fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[u64]) -> Request {
-    let epoch = last.map_or(0, |reply| reply.epoch);
+fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[Token]) -> Request {
+    let epoch = last.map(|reply| reply.epoch);
     let mut rarely = || rng.u8(..25) == 0;
-    let (forgot, suspicious, rolled_back, late, restoring) = (rarely(), rarely(), rarely(), rarely(), rarely());
-    let memory = EpochEvidence {
-        epoch: if forgot { 0 } else { epoch },
-        retired_epochs: if suspicious { vec![7, epoch] } else { vec![epoch / 10] },
-        last_seen: last.map_or(0, |reply| reply.now + u64::from(rolled_back)),
-        longest: rng.u64(..3 * SECOND),
-        token_ceiling: now + rng.u64(..6 * SECOND),
-        waited: rng.u64(..6 * SECOND),
-        trusted_now: pick(rng, &[0, now - SECOND, now, now + SECOND]),
-        trusted_for_lease: pick(rng, &[0, now - SECOND, now]),
-        not_after: now - u64::from(late),
+    let (forgot, retires, rolled_back, late, leaves) = (rarely(), rarely(), rarely(), rarely(), rarely());
+    let mut trusted = || pick(rng, &[None, Some(now - SECOND), Some(now), Some(now + SECOND)]).map(ServerTime);
+    let evidence = EpochEvidence {
+        trusted_for_longest: trusted(),
+        trusted_for_lease: trusted(),
+        epoch: epoch.filter(|_| !forgot),
+        retired_epochs: [Epoch(7)].into_iter().chain(epoch.filter(|_| retires)).collect(),
+        last_seen: last.map(|reply| reply.now + span(rolled_back.into())),
+        longest: span(rng.u64(..3 * SECOND)),
+        token_ceiling: Some(Token(now + rng.u64(..6 * SECOND))),
+        waited: span(rng.u64(..6 * SECOND)),
+        not_after: Some(ServerTime(now - u64::from(late))),
     };
-    let (lease, sweep) = (pick(rng, &[SECOND, SECOND, 2 * SECOND]), pick(rng, &[0, 0, 1_000]));
-    let page = last.and_then(|reply| reply.journal).unwrap_or(0);
-    let ops = (0..rng.u8(..5)).map(|_| op(rng, tokens, page)).collect();
+    let last_page = last.and_then(|reply| reply.journal).unwrap_or(Page(0));
+    let memberships = [Membership::Untouched, Membership::Renew("{}".into()), Membership::Announce("{}".into())];
     Request {
-        memory,
-        nonce: rng.u64(1..),
-        lease,
-        highest_token: pick(rng, tokens),
-        restoring,
-        agent: rng.u64(1..4),
-        has_fixed: rng.bool(),
-        leaving: rng.u8(..25) == 0,
-        sweep,
+        evidence,
+        next_epoch: Epoch(rng.u64(1..)),
+        agent: AgentId(rng.u64(1..4)),
+        lease: span(pick(rng, &[SECOND, SECOND, 2 * SECOND])),
+        highest_token: Some(pick(rng, tokens)),
+        observed: LEADER.into(),
+        write_backs: pick(rng, &[WriteBacks::None, WriteBacks::None, WriteBacks::IfNeeded, WriteBacks::Pending]),
+        membership: if leaves { Membership::Leave } else { rng.choice(memberships).unwrap() },
+        sweep: pick(rng, &[0, 0, 1_000]),
         capacity: CAPACITY,
-        ops,
+        ops: (0..rng.u8(..5)).map(|_| op(rng, tokens, last_page)).collect(),
     }
 }
 
@@ -103,22 +109,22 @@ fn the_store_answers_as_a_real_server_does() {
     let mut published = listener.as_pubsub();
     published.subscribe("key").unwrap();
     // The script is unchanged, but for being told the time.
-    let source = codec::SOURCE.replace("redis.call('TIME')", "{ 0, redis.call('GET', 'now') }");
+    let source = script::SOURCE.replace("redis.call('TIME')", "{ 0, redis.call('GET', 'now') }");
     let hash: String = redis.try_run(&["SCRIPT", "LOAD", &source]).unwrap();
     let mut kinds = HashSet::new();
-    for seed in 0..100 {
+    for seed in 0..200 {
         redis.run("DEL key");
         let (mut rng, mut store, mut last) = (Rng::with_seed(seed), Store::default(), None);
-        let (mut now, mut tokens, mut history) = (1_800_000_000 * SECOND, vec![2], "a");
+        let (mut now, mut tokens, mut server_id) = (1_800_000_000 * SECOND, vec![Token(2)], "a");
         for step in 0..60 {
             now =
                 now + rng.u64(..SECOND / 2) - pick(&mut rng, &[[0; 30].as_slice(), &[SECOND / 4, 5 * SECOND]].concat());
-            history = pick(&mut rng, &[[history; 50].as_slice(), &["a", "b", ""]].concat());
+            server_id = pick(&mut rng, &[[server_id; 50].as_slice(), &["a", "b", ""]].concat());
             let context = Context {
                 key: "key",
                 holder: "pod-0",
-                history,
-                history_is_fresh: true,
+                server_id,
+                server_id_is_fresh: true,
                 unproven: rng.u8(..60) == 0,
                 by_fingerprint: false,
             };
@@ -133,15 +139,15 @@ fn the_store_answers_as_a_real_server_does() {
             pipeline.set("now", now).ignore().add_command(call).publish("key", "end").ignore();
             let (value,): (redis::Value,) = pipeline.query(&mut connection).unwrap();
             let messages = std::iter::repeat_with(|| published.get_message().unwrap().get_payload_bytes().to_vec());
-            let notices: Vec<Hint> = messages
+            let hints: Vec<Hint> = messages
                 .take_while(|message| message != b"end")
                 .map(|message| codec::hint(&redis::Value::BulkString(message)).unwrap())
                 .collect();
 
-            let (reply, expected_notices) = store.call(context, &request, Host { now, fingerprint: 0 });
-            let expected = (sorted(reply.unwrap()), expected_notices);
+            let (reply, expected_hints) = store.call(context, &request, Host { now, fingerprint: 0 });
+            let expected = (sorted(reply.unwrap()), expected_hints);
             assert_eq!(
-                (sorted(codec::reply(&value).unwrap().unwrap()), notices),
+                (sorted(codec::reply(&value, &request).unwrap().unwrap()), hints),
                 expected,
                 "seed {seed}, step {step}: {request:#?}"
             );
@@ -154,5 +160,5 @@ fn the_store_answers_as_a_real_server_does() {
             last = Some(expected.0);
         }
     }
-    assert_eq!(kinds.len(), 35, "every op must have met each of its outcomes");
+    assert_eq!(kinds.len(), 37, "every op must have met each of its outcomes");
 }

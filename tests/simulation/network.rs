@@ -1,12 +1,12 @@
-//! Checks, calls and notices on their way, with delay and loss. This stands in for `store::Session`.
+//! Checks, calls and hints on their way, with delay and loss. This stands in for `redis::Session`.
 
+use tenure::protocol::Checked;
 use tenure::protocol::codec::Context;
 use tenure::protocol::wire::{Hint, HoldBack, Reply, Request};
-use tenure::protocol::{Checked, Moment};
 
 use crate::setup::{Identity, Weather};
 use crate::store::Host;
-use crate::world::{CALM, Event, Happening, LEASE, Time, World};
+use crate::world::{CALM, Event, Happening, LEASE, NAMES, Time, World};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mishap {
@@ -24,7 +24,6 @@ pub struct Connection {
     machine: usize,
     /// The server that the agent last found at the other end.
     run_id: u64,
-    checked: Moment,
     introduced: bool,
 }
 
@@ -80,7 +79,7 @@ impl World {
         let Some(connection) = self.agents[agent].connections[server] else {
             return self.deliver(agent, server, self.now, Message::Broken);
         };
-        let mut timeout = self.now + self.agents[agent].timing.timeout();
+        let mut timeout = self.now + self.agents[agent].timeout();
         // What a cut holds up arrives when it heals.
         let mut arrival = self.now.max(self.agents[agent].cut_until[server][0]) + self.hop(agent);
         let mishap = self.agents[agent].mishap.take().filter(|_| self.now < CALM - LEASE);
@@ -101,13 +100,13 @@ impl World {
     }
 
     fn send_check(&mut self, agent: usize, server: usize) {
-        let timeout = self.now + self.agents[agent].timing.timeout();
+        let timeout = self.now + self.agents[agent].timeout();
         let done = self.now + self.hop(agent) + self.hop(agent);
         if done >= timeout || self.agents[agent].cut_until[server].iter().any(|until| *until > self.now) {
             return self.deliver(agent, server, timeout, Message::Checked(None));
         }
-        let (id, machine, checked) = (self.rng.u64(..), self.addresses[server], self.moment(agent));
-        let found = Connection { id, machine, run_id: self.machines[machine].run_id, checked, introduced: false };
+        let (id, machine) = (self.rng.u64(..), self.addresses[server]);
+        let found = Connection { id, machine, run_id: self.machines[machine].run_id, introduced: false };
         let is_up = self.machines[machine].down_until <= self.now;
         self.deliver(agent, server, done, Message::Checked(is_up.then_some(found)));
     }
@@ -121,25 +120,25 @@ impl World {
             return Err(Broken);
         }
         let has_info = matches!(identity, Identity::InfoAndFingerprint | Identity::InfoOnly);
-        let history = match identity {
+        let server_id = match identity {
             Identity::InfoAndFingerprint | Identity::InfoOnly => call.connection.run_id.to_string(),
             Identity::FingerprintOnly => "0:".into(),
             Identity::Denied => String::new(),
         };
         let context = Context {
             key: "",
-            holder: ["a", "b", "c", "d"][agent],
-            history: &history,
-            history_is_fresh: call.is_repeat,
+            holder: NAMES[agent],
+            server_id: &server_id,
+            server_id_is_fresh: call.is_repeat,
             unproven: identity == Identity::Denied && !call.connection.introduced,
             by_fingerprint: true,
         };
         let fingerprint = if identity == Identity::InfoOnly { 0 } else { run_id };
         let host = Host { now: machine.clock.read(self.now), fingerprint };
-        let (reply, notices) = machine.store.call(context, &call.request, host);
+        let (reply, hints) = machine.store.call(context, &call.request, host);
         self.log(|| format!("agent {agent} <- {server} (machine {index}): {reply:?}"));
-        self.publish(server, run_id, &notices);
-        let new_epoch = reply.as_ref().filter(|reply| reply.epoch == call.request.nonce);
+        self.publish(server, run_id, &hints);
+        let new_epoch = reply.as_ref().filter(|reply| reply.epoch == call.request.next_epoch);
         if new_epoch.is_some_and(|reply| matches!(reply.hold_back, Some(HoldBack::Unreadable { .. }))) {
             self.referee.on_garbage_found(self.now);
         }
@@ -158,7 +157,7 @@ impl World {
             _ if heard >= timeout || call.loses_reply => (timeout, Message::Broken),
             Err(Broken) => (heard, Message::Broken),
             Ok(Some(mut reply)) => {
-                reply.crowd += self.setup.bystanders;
+                reply.roster.count += self.setup.bystanders;
                 (heard, Message::Reply(Box::new(reply), call.connection))
             }
             Ok(None) => match heard.max(self.agents[agent].cut_until[server][0]) + self.hop(agent) {
@@ -170,8 +169,8 @@ impl World {
     }
 
     /// Tells the agents that are connected to `run_id`.
-    pub fn publish(&mut self, server: usize, run_id: u64, notices: &[Hint]) {
-        if !self.setup.has_notices || notices.is_empty() {
+    pub fn publish(&mut self, server: usize, run_id: u64, hints: &[Hint]) {
+        if !self.setup.has_hints || hints.is_empty() {
             return;
         }
         for index in 0..self.agents.len() {
@@ -180,33 +179,37 @@ impl World {
                 && agent.cut_until[server][1] <= self.now
             {
                 let time = self.now + self.hop(index);
-                notices.iter().for_each(|notice| self.deliver(index, server, time, Message::Hint(notice.clone())));
+                hints.iter().for_each(|hint| self.deliver(index, server, time, Message::Hint(hint.clone())));
             }
         }
     }
 
     pub fn receive(&mut self, index: usize, server: usize, message: Message) {
-        let (now, notices) = (self.moment(index), self.setup.has_notices);
+        let (now, hears_hints) = (self.moment(index), self.setup.has_hints);
         let agent = &mut self.agents[index];
         let current = &mut agent.connections[server];
         match message {
             Message::Checked(None) => agent.client.on_check(server, now, Checked::Failed),
             Message::Checked(Some(found)) => {
                 let same = current.filter(|current| current.run_id == found.run_id);
-                *current = Some(same.map_or(found, |same| Connection { checked: found.checked, ..same }));
-                agent.client.on_check(server, now, Checked::Primary { notices });
+                *current = Some(same.unwrap_or(found));
+                agent.client.on_check(
+                    server,
+                    now,
+                    Checked::Primary { is_same_connection: same.is_some(), hears_hints },
+                );
             }
-            Message::Reply(reply, mut used) => {
+            Message::Reply(reply, used) => {
                 if let Some(same) = current.as_mut().filter(|current| current.id == used.id) {
-                    (same.introduced, same.run_id, used.checked) = (true, used.run_id, same.checked);
+                    (same.introduced, same.run_id) = (true, used.run_id);
                 }
-                agent.client.on_reply(server, now, used.checked, *reply);
+                agent.client.on_reply(server, now, *reply);
             }
             Message::Broken => {
                 *current = None;
                 agent.client.on_break(server, now);
             }
-            Message::Hint(notice) => agent.client.on_hint(server, now, notice),
+            Message::Hint(hint) => agent.client.on_hint(server, now, hint),
             Message::Request(_) => unreachable!("requests go to servers"),
         }
     }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tenure::protocol::Loss;
-use tenure::protocol::wire::{CAPACITY, LEADER, Name};
+use tenure::protocol::wire::{CAPACITY, Name};
+use tenure::protocol::{Loss, Token};
 
 use crate::excuses::{Answered, Excuses};
 use crate::faults::Fault;
 use crate::setup::{Setup, Weather};
-use crate::world::{CALM, Time};
+use crate::world::{CALM, LEADER, Time};
 
 /// Converting between clocks rounds by this much.
 const ROUNDING: Time = 2;
@@ -17,7 +17,7 @@ const ROUNDING: Time = 2;
 #[derive(Clone, Copy, Debug)]
 pub struct Yes {
     pub agent: usize,
-    pub token: u64,
+    pub token: Token,
     pub at: Time,
     pub until: Time,
     pub is_renewed: bool,
@@ -49,7 +49,7 @@ pub struct Tally {
 
 pub struct Referee {
     setup: Setup,
-    holdings: BTreeMap<Name, BTreeMap<u64, Holding>>,
+    holdings: BTreeMap<Name, BTreeMap<Token, Holding>>,
     excuses: Excuses,
     clock_went_back: bool,
     has_recovered: bool,
@@ -93,7 +93,7 @@ impl Referee {
         }
     }
 
-    fn holding(&mut self, name: &str, token: u64) -> &mut Holding {
+    fn holding(&mut self, name: &str, token: Token) -> &mut Holding {
         self.holdings.get_mut(name).and_then(|holdings| holdings.get_mut(&token)).expect("it was granted")
     }
 
@@ -107,17 +107,21 @@ impl Referee {
 
     /// Part 1: no other token of that name is still promised to anyone.
     fn check_exclusion(&mut self, name: &Name, yes: Yes) -> Result<(), String> {
-        let mut forgotten = Vec::new();
+        let (mut forgotten, mut is_excused) = (Vec::new(), false);
         let rivals = self.holdings.get(name).into_iter().flatten();
         for (token, rival) in rivals.filter(|(token, rival)| **token != yes.token && !rival.has_ended) {
-            for promise in rival.promises.iter().filter(|promise| promise.until > yes.at + ROUNDING) {
-                if !self.is_excused(name, promise, yes.at) {
+            for promise in &rival.promises {
+                let overlaps = promise.until > yes.at + ROUNDING;
+                if self.is_excused(name, promise, yes.at) {
+                    // Its agent may write it back after a later loss, but the name has gone to another by then.
+                    forgotten.push(*token);
+                    is_excused |= overlaps;
+                } else if overlaps {
                     return Err(format!("{name:?}: {yes:?} overlaps {promise:?}"));
                 }
-                forgotten.push(*token);
             }
         }
-        self.tally.excused += usize::from(!forgotten.is_empty());
+        self.tally.excused += usize::from(is_excused);
         forgotten.into_iter().for_each(|token| self.holding(name, token).has_ended = true);
         Ok(())
     }
@@ -146,7 +150,7 @@ impl Referee {
     }
 
     /// Whoever asks for a shorter lock can count on no more than that, even if it then hangs up.
-    pub fn on_extension_asked(&mut self, name: &str, token: u64, now: Time, length: Time) {
+    pub fn on_extension_asked(&mut self, name: &str, token: Token, now: Time, length: Time) {
         for promise in &mut self.holding(name, token).promises {
             promise.until = promise.until.min(now + length - length / 25);
         }
@@ -162,43 +166,43 @@ impl Referee {
         Ok(())
     }
 
-    pub fn on_replay(&mut self, name: &str, token: u64, agent: usize) -> Result<(), String> {
+    pub fn on_replay(&mut self, name: &str, token: Token, agent: usize) -> Result<(), String> {
         self.tally.replays += 1;
         let grant = self.holding(name, token).promises[0];
         if grant.agent == agent { Ok(()) } else { Err(format!("{name:?}: agent {agent} replayed {grant:?}")) }
     }
 
-    pub fn on_holder_stopped(&mut self, name: &str, token: u64) {
+    pub fn on_holder_stopped(&mut self, name: &str, token: Token) {
         self.holding(name, token).has_ended = true;
     }
 
     /// Whoever releases a fixed lease has finished with it. A renewed one's holder must be told first.
-    pub fn on_release_asked(&mut self, name: &str, token: u64, agent: usize) {
+    pub fn on_release_asked(&mut self, name: &str, token: Token, agent: usize) {
         let holding = self.holding(name, token);
         holding.is_revoked = true;
         holding.has_ended |= !holding.promises[0].is_renewed || holding.promises[0].agent == agent;
     }
 
-    pub fn on_released(&mut self, name: &str, token: u64, agent: usize, now: Time) {
+    pub fn on_released(&mut self, name: &str, token: Token, agent: usize, now: Time) {
         let release = self.answered(name, agent, now);
         let holding = self.holding(name, token);
         holding.release = holding.release.or((!holding.promises[0].is_renewed).then_some(release));
     }
 
     /// No copy brings back what was released. An old snapshot can, so only a rollout's empty restart is judged.
-    pub fn on_refusal(&mut self, name: &str, token: u64, asked: Time) -> Result<(), String> {
+    pub fn on_refusal(&mut self, name: &str, token: Token, asked: Time, now: Time) -> Result<(), String> {
         let release = self.holdings.get(name).and_then(|holdings| holdings.get(&token)?.release);
         let is_judged = self.setup.weather == Weather::Rollout && self.setup.capacity == CAPACITY;
-        match release.filter(|release| is_judged && release.at < asked && !self.excuses.is_recovering(asked)) {
-            Some(release) if !self.excuses.may_be_forgotten(release, asked) => {
-                Err(format!("{name:?}: token {token} is back at {asked}, after {release:?}"))
+        match release.filter(|release| is_judged && release.at < asked && !self.excuses.is_recovering(now)) {
+            Some(release) if !self.excuses.may_be_forgotten(release, now) => {
+                Err(format!("{name:?}: token {token} is back at {now}, after {release:?}"))
             }
             _ => Ok(()),
         }
     }
 
     /// Part 3.
-    pub fn on_lost(&mut self, name: &str, token: u64, loss: Loss) -> Result<(), String> {
+    pub fn on_lost(&mut self, name: &str, token: Token, loss: Loss) -> Result<(), String> {
         if self.setup.weather == Weather::Gentle && !self.holding(name, token).is_revoked {
             return Err(format!("{name:?}: token {token} was needlessly lost: {loss:?}"));
         }
@@ -211,7 +215,7 @@ impl Referee {
     }
 
     /// Mostly the latest, as an app would have it.
-    pub fn recent_token(&self, name: &str, rng: &mut fastrand::Rng) -> Option<u64> {
+    pub fn recent_token(&self, name: &str, rng: &mut fastrand::Rng) -> Option<Token> {
         self.holdings.get(name)?.keys().nth_back(usize::from(rng.u8(..8) == 0)).copied()
     }
 

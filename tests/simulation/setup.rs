@@ -50,9 +50,9 @@ pub struct Setup {
     pub identity: Identity,
     /// A proxy keeps each connection open, whatever becomes of the server behind it.
     pub has_proxy: bool,
-    pub has_notices: bool,
+    pub has_hints: bool,
     /// Followers that are counted, but not simulated.
-    pub bystanders: u64,
+    pub bystanders: u32,
     /// The longest one-way delay.
     pub delay: Time,
     pub capacity: u64,
@@ -80,7 +80,7 @@ impl Setup {
             has_witness: weather == Gentle || has_mixed_leases || (weather == Storm && rng.bool()),
             identity: pick(rng, &[InfoAndFingerprint, InfoAndFingerprint, FingerprintOnly, InfoOnly, Denied]),
             has_proxy: rng.u8(..3) == 0,
-            has_notices: rng.u8(..8) > 0,
+            has_hints: rng.u8(..8) > 0,
             bystanders: pick(rng, &[0, 0, 0, 300]),
             delay: pick(rng, &[200, 2_000, 20_000]),
             capacity: if rng.u8(..8) == 0 { 12 } else { CAPACITY },
@@ -95,7 +95,7 @@ impl Setup {
             has_witness: true,
             identity: Identity::InfoAndFingerprint,
             has_proxy: false,
-            has_notices: true,
+            has_hints: true,
             bystanders: 0,
             delay: 200,
             capacity: CAPACITY,

@@ -1,4 +1,4 @@
-//! The real `lease.lua` and its codec, run on a hash in memory.
+//! The real script and its codec, run on a hash in memory.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -8,6 +8,7 @@ use std::rc::Rc;
 use mlua::{Function, IntoLua, Lua, MultiValue, Table};
 use redis::Value;
 use tenure::protocol::codec::{self, Context};
+use tenure::protocol::script;
 use tenure::protocol::wire::{Hint, Reply, Request};
 
 /// `EVALSHA`, the script's hash, the number of keys and the key.
@@ -40,7 +41,7 @@ impl Store {
     pub fn call(&mut self, context: Context<'_>, request: &Request, host: Host) -> (Option<Reply>, Vec<Hint>) {
         let (value, published) = self.evaluate(&codec::command(context, request, false), host);
         let notices = published.into_iter().map(|message| codec::hint(&Value::BulkString(message)).unwrap());
-        (codec::reply(&value).unwrap(), notices.collect())
+        (codec::reply(&value, request).unwrap(), notices.collect())
     }
 
     pub fn evaluate(&mut self, command: &redis::Cmd, host: Host) -> (Value, Vec<Vec<u8>>) {
@@ -95,7 +96,7 @@ struct Run {
 }
 
 impl Run {
-    /// `redis.call`. The script reads nothing from the answer to a write.
+    /// `redis.call`.
     fn command(&mut self, lua: &Lua, words: MultiValue) -> mlua::Result<mlua::Value> {
         let word = |place: usize| words[place].as_string().expect("text").as_bytes();
         let number = |place: usize| lua.unpack::<u32>(words[place].clone());
@@ -113,8 +114,9 @@ impl Run {
                 values.collect::<mlua::Result<Vec<_>>>()?.into_lua(lua)
             }
             b"HSET" => {
+                let before = self.store.size;
                 (2..words.len()).step_by(2).for_each(|place| self.store.set(&word(place), &word(place + 1)));
-                Ok(mlua::Nil)
+                (self.store.size - before).into_lua(lua)
             }
             b"HDEL" => {
                 (2..words.len()).for_each(|place| self.store.delete(&word(place)));
@@ -159,7 +161,7 @@ impl Interpreter {
         lua.load("jit.off()").exec()?;
         lua.globals().set("KEYS", ["key"])?;
         // Redis defines the script's functions afresh for each call. Doing it once saves much of the time.
-        let definitions = codec::SOURCE.strip_suffix("()\n").expect("the script ends by calling main");
+        let definitions = script::SOURCE.strip_suffix("()\n").expect("the script ends by calling main");
         let script = lua.load(definitions).set_name("lease.lua").call(())?;
         Ok(Self { lua, script, run })
     }

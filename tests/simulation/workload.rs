@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use tenure::claims::replays::{Replays, RequestKey};
-use tenure::protocol::wire::{Kind, LEADER, Name, Priority, Record};
-use tenure::protocol::{Acquire, Answer, Command, Event, Grant, Id, Loss};
+use tenure::protocol::wire::{Kind, Name, Priority, Record, Wait};
+use tenure::protocol::{Acquire, AcquisitionId, Answer, Command, CommandId, Event, Grant, Loss, Ticket, Token};
 
 use crate::network::Mishap;
 use crate::referee::Yes;
 use crate::setup::{Weather, pick};
-use crate::world::{CALM, Happening, LEASE, Time, World};
+use crate::world::{CALM, Happening, LEADER, LEASE, NAMES, Time, World, span};
 
 const HELD_LOCK: &str = "l:held";
 const FIXED_LOCK: &str = "l:fixed";
@@ -19,22 +19,30 @@ const INTERVAL: &str = "c:job\tevery";
 pub const LONG: Time = 20 * LEASE;
 const LENGTHS: [Time; 5] = [LEASE / 4, LEASE / 2, LEASE, 3 * LEASE, LONG];
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Id {
+    Acquisition(AcquisitionId),
+    Command(CommandId),
+}
+
 #[derive(Debug)]
 pub enum Action {
     Stand,
     Acquire(Acquire),
     Extend {
         name: Name,
-        token: u64,
+        token: Token,
         length: Time,
     },
     Release {
         name: Name,
-        token: u64,
+        token: Token,
     },
     Transfer {
-        to: &'static str,
+        to: Option<&'static str>,
     },
+    /// Names successors, in any order.
+    Rank,
     /// The caller hangs up, or a holder lets go.
     HangUp(Id),
     Exit {
@@ -43,10 +51,10 @@ pub enum Action {
 }
 
 enum Request {
-    Acquire { ask: Acquire, asked: Time, token: Option<u64> },
+    Acquire { ask: Acquire, asked: Time, token: Option<Token> },
     Extend { name: Name },
-    Release { name: Name, token: u64 },
-    Transfer,
+    Release { name: Name, token: Token },
+    Other,
 }
 
 #[derive(Default)]
@@ -59,7 +67,11 @@ pub struct App {
 }
 
 pub fn fixed_lock(length: Time) -> Acquire {
-    Acquire::new(FIXED_LOCK, Kind::Fixed, length)
+    Acquire { is_listed: true, ..Acquire::fixed(FIXED_LOCK, span(length)) }
+}
+
+pub fn claim(length: Time) -> Acquire {
+    Acquire::fixed(KEYS[0], span(length))
 }
 
 /// Every pod sends the same one, as if it were made from the date.
@@ -83,15 +95,15 @@ impl World {
     }
 
     fn choose(&mut self, agent: usize) -> Option<Action> {
-        let (rng, ticket) = (&mut self.rng, self.now + 1);
+        let (rng, ticket) = (&mut self.rng, Wait::InLine(Ticket(self.now + 1)));
         let length = pick(rng, &LENGTHS);
         let leaders_may_leave = self.setup.weather == Weather::Storm && self.now < CALM - LEASE;
         Some(match rng.u8(..16) {
             0 => Action::Acquire(Acquire::renewed(HELD_LOCK).waiting(ticket)),
             1 => Action::Acquire(fixed_lock(length).waiting(ticket)),
             2 | 3 => Action::Acquire(fixed_lock(length)),
-            4..=6 => Action::Acquire(Acquire::new(pick(rng, &KEYS), Kind::Fixed, length).with_priority(Priority::Bulk)),
-            7 => Action::Acquire(Acquire::new(INTERVAL, Kind::Paced, LEASE + LEASE / 2).with_priority(Priority::High)),
+            4..=6 => Action::Acquire(Acquire::fixed(pick(rng, &KEYS), span(length)).with_priority(Priority::Bulk)),
+            7 => Action::Acquire(Acquire::paced(INTERVAL, span(LEASE + LEASE / 2)).with_priority(Priority::High)),
             8 | 9 => {
                 let name = pick(rng, &[HELD_LOCK, FIXED_LOCK, FIXED_LOCK, KEYS[0]]);
                 Action::Release { name: name.into(), token: self.referee.recent_token(name, rng)? }
@@ -99,7 +111,8 @@ impl World {
             10..=12 => {
                 Action::Extend { name: FIXED_LOCK.into(), token: self.referee.recent_token(FIXED_LOCK, rng)?, length }
             }
-            13 if leaders_may_leave => Action::Transfer { to: pick(rng, &["a", "b", "c", ""]) },
+            13 if leaders_may_leave => Action::Transfer { to: pick(rng, &[Some("a"), Some("b"), Some("c"), None]) },
+            14 if rng.u8(..4) == 0 => Action::Rank,
             _ => {
                 let app = &self.agents[agent].app;
                 let ids = app.requests.keys().copied().filter(|id| leaders_may_leave || Some(*id) != app.candidacy);
@@ -114,27 +127,46 @@ impl World {
         }
         self.log(|| format!("APP {index}: {action:?}"));
         let now = self.moment(index);
+        let mut successors: Vec<_> = self.agents.iter().map(|agent| agent.client.agent()).collect();
         let agent = &mut self.agents[index];
         let (id, request) = match action {
+            Action::Rank => {
+                self.rng.shuffle(&mut successors);
+                (Id::Command(agent.client.submit(Command::Rank { successors })), Request::Other)
+            }
             Action::Stand => return self.stand(index),
             Action::HangUp(id) => return self.hang_up(index, id),
             Action::Exit { until } => return self.exit(index, until),
-            Action::Acquire(ask) => {
-                (agent.client.acquire(now, ask.clone()), Request::Acquire { ask, asked: self.now, token: None })
-            }
+            Action::Acquire(ask) => (
+                Id::Acquisition(agent.client.acquire(now, ask.clone())),
+                Request::Acquire { ask, asked: self.now, token: None },
+            ),
             Action::Extend { name, token, length } => {
                 self.referee.on_extension_asked(&name, token, self.now, length);
-                (agent.client.submit(Command::Extend { name: name.clone(), token, length }), Request::Extend { name })
+                (
+                    Id::Command(agent.client.submit(Command::Extend {
+                        name: name.clone(),
+                        token,
+                        length: Some(span(length)),
+                    })),
+                    Request::Extend { name },
+                )
             }
             Action::Release { name, token } => {
                 self.referee.on_release_asked(&name, token, index);
                 // A claim is given back by its job and token.
                 let short_name = name.split('\t').next().unwrap().into();
-                (agent.client.submit(Command::Revoke { name: short_name, token }), Request::Release { name, token })
+                (
+                    Id::Command(agent.client.submit(Command::Revoke { name: short_name, token })),
+                    Request::Release { name, token },
+                )
             }
-            Action::Transfer { to } => {
-                (agent.client.submit(Command::Nominate { name: LEADER.into(), nominee: to.into() }), Request::Transfer)
-            }
+            Action::Transfer { to } => (
+                Id::Command(
+                    agent.client.submit(Command::Nominate { name: LEADER.into(), nominee: to.map(Name::from) }),
+                ),
+                Request::Other,
+            ),
         };
         agent.app.requests.insert(id, request);
         if self.setup.weather != Weather::Scripted && self.rng.u8(..6) == 0 {
@@ -146,8 +178,9 @@ impl World {
     /// Only a nominee takes a ticket, which tells the leader that it is ready.
     fn stand(&mut self, index: usize) {
         let (now, agent) = (self.moment(index), &mut self.agents[index]);
-        let ask = Acquire::renewed(LEADER).with_priority(Priority::First).waiting(agent.app.is_nominee.into());
-        let id = agent.client.acquire(now, ask.clone());
+        let wait = if agent.app.is_nominee { Wait::InLine(Ticket::FIRST) } else { Wait::Race };
+        let ask = Acquire::renewed(LEADER).with_priority(Priority::First).waiting(wait);
+        let id = Id::Acquisition(agent.client.acquire(now, ask.clone()));
         agent.app.candidacy = Some(id);
         agent.app.requests.insert(id, Request::Acquire { ask, asked: self.now, token: None });
     }
@@ -159,7 +192,10 @@ impl World {
         if let Request::Acquire { ask, token: Some(token), .. } = request {
             self.referee.on_holder_stopped(&ask.name, token);
         }
-        agent.client.end(id);
+        match id {
+            Id::Acquisition(id) => agent.client.release(id),
+            Id::Command(id) => agent.client.cancel(id),
+        }
         if agent.app.candidacy == Some(id) && agent.replaced_at.is_none() {
             self.stand(index);
         }
@@ -171,7 +207,7 @@ impl World {
             self.hang_up(index, id);
         }
         self.agents[index].client.leave();
-        let gives_up = self.now + 2 * self.agents[index].timing.timeout();
+        let gives_up = self.now + 2 * self.agents[index].timeout();
         self.referee.on_absence(index, self.now, until);
         self.tell(index, gives_up, Happening::Exit);
     }
@@ -181,10 +217,11 @@ impl World {
         while let Some(event) = self.agents[agent].client.poll_event() {
             self.log(|| format!("EVENT agent {agent}: {event:?}"));
             match event {
-                Event::Held(id, grant) => self.on_held(agent, id, grant)?,
-                Event::Lost(id, loss) => self.on_lost(agent, id, loss)?,
-                Event::Taken(id, record) => self.on_taken(agent, id, &record)?,
+                Event::Held(id, grant) => self.on_held(agent, Id::Acquisition(id), grant)?,
+                Event::Lost(id, loss) => self.on_lost(agent, Id::Acquisition(id), loss)?,
+                Event::Taken(id, record) => self.on_taken(agent, Id::Acquisition(id), &record)?,
                 Event::Full(id) => {
+                    let id = Id::Acquisition(id);
                     self.referee.on_full(self.agents[agent].app.candidacy == Some(id))?;
                     self.hang_up(agent, id);
                 }
@@ -202,9 +239,9 @@ impl World {
         let (Some(leader), Some(Request::Acquire { token, .. })) = (view.leader, agent.app.requests.get(&id)) else {
             return;
         };
-        let is_nominee = *leader.record.nominee == *["a", "b", "c", "d"][index];
+        let is_nominee = leader.record.nominee.as_deref() == Some(NAMES[index]);
         let stands_anew = match token {
-            Some(_) => !leader.record.nominee.is_empty() && leader.record.next != 0 && self.now < CALM,
+            Some(_) => leader.record.nominee.is_some() && leader.record.next.is_some() && self.now < CALM,
             None => std::mem::replace(&mut agent.app.is_nominee, is_nominee) != is_nominee,
         };
         if stands_anew && view.hold_back.is_none() {
@@ -214,7 +251,7 @@ impl World {
 
     fn yes(&self, agent: usize, grant: Grant, is_renewed: bool) -> Yes {
         let until = self.agents[agent].clock.time_of(grant.deadline);
-        let is_long = !is_renewed && until > self.now + self.agents[agent].timing.lease;
+        let is_long = !is_renewed && until > self.now + self.setup.agents[agent].lease;
         Yes { agent, token: grant.token, at: self.now, until, is_renewed, is_long }
     }
 
@@ -245,13 +282,13 @@ impl World {
         if app.replays.token(idempotency_key(&ask.name), now) == Some(record.token) {
             self.referee.on_replay(&ask.name, record.token, index)?;
         }
-        self.referee.on_refusal(&ask.name, record.token, asked)
+        self.referee.on_refusal(&ask.name, record.token, asked, self.now)
     }
 
-    fn on_answered(&mut self, agent: usize, id: Id, answer: Answer) -> Result<(), String> {
+    fn on_answered(&mut self, agent: usize, id: CommandId, answer: Answer) -> Result<(), String> {
         // A caller can hang up just as its answer comes, and then ends the request all the same.
-        let request = self.agents[agent].app.requests.remove(&id);
-        self.agents[agent].client.end(id);
+        let request = self.agents[agent].app.requests.remove(&Id::Command(id));
+        self.agents[agent].client.cancel(id);
         match (request, answer) {
             (Some(Request::Extend { name }), Answer::Extended(grant)) => {
                 return self.referee.on_extended(&name, self.yes(agent, grant, false));

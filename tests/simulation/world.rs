@@ -1,6 +1,7 @@
 //! Agents and servers on virtual time.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use fastrand::Rng;
 use tenure::protocol::{LeaseClient, Moment, Timing};
@@ -19,6 +20,20 @@ pub const LEASE: Time = 5_000_000;
 pub const STORM: Time = 2 * LEASE;
 pub const CALM: Time = 8 * LEASE;
 pub const END: Time = CALM + 2 * LEASE;
+
+pub const LEADER: &str = "leader";
+/// Each agent's `--id`.
+pub const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+
+pub fn span(time: Time) -> Duration {
+    Duration::from_micros(time)
+}
+
+fn new_client(timing: Timing, servers: usize, seed: u64) -> LeaseClient {
+    let mut client = LeaseClient::new(timing, servers, LEADER.into(), seed);
+    client.describe("{}".into());
+    client
+}
 
 #[derive(Clone, Copy)]
 pub struct Clock {
@@ -61,6 +76,12 @@ pub struct Agent {
     pub mishap: Option<Mishap>,
     pub app: App,
     wake_at: Time,
+}
+
+impl Agent {
+    pub fn timeout(&self) -> Time {
+        self.timing.timeout().as_micros() as Time
+    }
 }
 
 pub enum Happening {
@@ -110,9 +131,9 @@ impl World {
         });
         let machines = machines.collect();
         let agents = setup.agents.iter().map(|agent| {
-            let timing = Timing { lease: agent.lease };
+            let timing = Timing::new(span(agent.lease));
             Agent {
-                client: LeaseClient::new(timing, setup.servers(), rng.u64(..)),
+                client: new_client(timing, setup.servers(), rng.u64(..)),
                 timing,
                 clock: Clock { offset: rng.u64(..1 << 40), rate: agent.clock_rate },
                 life: 0,
@@ -191,7 +212,7 @@ impl World {
     pub fn restart_agent(&mut self, index: usize, at: Time) {
         self.referee.on_process_end(index, self.now, at);
         let agent = &mut self.agents[index];
-        agent.client = LeaseClient::new(agent.timing, self.addresses.len(), self.rng.u64(..));
+        agent.client = new_client(agent.timing, self.addresses.len(), self.rng.u64(..));
         (agent.life, agent.frozen_until, agent.replaced_at, agent.app) = (agent.life + 1, at, None, App::default());
         agent.connections.fill(None);
         self.start_app(index, at);
@@ -229,6 +250,7 @@ impl World {
             return Ok(());
         }
         (0..self.addresses.len()).for_each(|server| self.send(agent, server));
+        self.agents[agent].client.assert_invariants(now);
         let wake = self.agents[agent].clock.time_of(self.agents[agent].client.next_wake(now));
         if wake <= self.now {
             return Err(format!("agent {agent} would spin"));

@@ -1,237 +1,248 @@
-//! The life of an ask: trying, waiting, holding and giving back.
+//! The life of an acquisition: trying, waiting, holding and giving back.
 
-use super::{Event, LeaseClient, set_timer};
-use crate::protocol::Id;
-use crate::protocol::acquisition::{Acquire, Acquisition, Grant, Loss, Phase, ServerVote, Verdict, Vote};
-use crate::protocol::link::Queue;
+use super::timers::Timer;
+use super::{Event, FIRST_PAUSE, LeaseClient};
+use crate::protocol::acquisition::{Acquire, Acquisition, Grant, Loss, MayHold, Phase, Verdict, Vote};
+use crate::protocol::ids::{AcquisitionId, Owner, Ticket, Token};
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{Op, Priority, State};
-
-/// The pause after the first undecided try, about one round trip.
-const FIRST_PAUSE: u64 = 1_000;
+use crate::protocol::wire::{Announce, Kind, Op, Priority, State, Wait};
 
 impl LeaseClient {
-    pub fn acquire(&mut self, now: Moment, ask: Acquire) -> Id {
-        let id = self.next_id();
-        let mut first = true;
-        if ask.waits {
-            let line = self.lines.entry(ask.name.clone()).or_default();
-            first = line.is_empty();
+    pub fn acquire(&mut self, now: Moment, request: Acquire) -> AcquisitionId {
+        let (id, owner) = (AcquisitionId(self.next_id()), Owner(self.random_id()));
+        let mut is_first = true;
+        if request.wait != Wait::No {
+            let line = self.lines.entry(request.name.clone()).or_default();
+            is_first = line.is_empty();
             line.push_back(id);
         }
-        if ask.priority == Priority::First {
+        if request.priority == Priority::First {
             self.candidacy = Some(id);
         }
-        self.acquisitions.insert(id, Acquisition::new(ask, now, self.links.len(), self.timing));
-        if first {
-            self.try_now(id);
+        self.acquisitions.insert(id, Acquisition::new(request, owner, now, self.quorum, self.timing));
+        if is_first {
+            self.begin_attempt(id);
         }
         id
     }
 
-    /// Ends an ask or a question, and gives back whatever it got. Nobody may be told yes after this.
-    pub fn end(&mut self, id: Id) {
-        self.end_query(id);
-        self.give_back_own(id);
-        self.give_back(id, true);
-        self.remove(id);
-    }
-
-    /// Starts a new attempt, with a new owner, so that no late message about the last can touch it.
-    pub(super) fn try_now(&mut self, id: Id) {
-        self.give_back(id, false);
-        let owner = self.random_id();
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        acquisition.attempt.owner = owner;
-        (acquisition.phase, acquisition.stirred) = (Phase::Asking { token: None }, false);
-        set_timer(&mut self.timers, &mut acquisition.timer, id, None);
-        self.active.insert(id);
-        for link in &mut self.links {
-            link.enqueue(Queue::Asks, id);
+    /// Ends an acquisition, and gives back whatever it got. Nobody may be told yes after this.
+    /// It may have ended already.
+    pub fn release(&mut self, id: AcquisitionId) {
+        if self.own.contains_key(&id) {
+            self.give_back_own(id);
+        } else if let Some(acquisition) = self.acquisitions.get(&id) {
+            let is_in_line = matches!(acquisition.phase, Phase::Resting | Phase::Trying { .. });
+            self.give_back(id, acquisition.request.ticket().filter(|_| is_in_line));
+            self.remove_acquisition(id);
         }
     }
 
-    fn rest(&mut self, id: Id, until: Moment) {
-        self.give_back(id, false);
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        acquisition.phase = Phase::Resting;
-        set_timer(&mut self.timers, &mut acquisition.timer, id, Some(until));
+    pub(super) fn acquisition(&mut self, id: AcquisitionId) -> &mut Acquisition {
+        self.acquisitions.get_mut(&id).expect("the acquisition has not ended")
     }
 
-    fn give_back(&mut self, id: Id, leaving: bool) {
-        let majority = self.majority();
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        let held = acquisition.grant().is_some();
-        let ticket = if leaving && !held && self.active.contains(&id) { acquisition.ticket } else { 0 };
-        // Losers that woke each other would take turns on a free server for ever.
-        let quiet = !held && acquisition.seats.iter().filter(|seat| seat.touched).count() < majority;
-        let length = (!acquisition.is_renewed()).then_some(acquisition.attempt.length);
-        for (seat, link) in acquisition.seats.iter_mut().zip(&mut self.links) {
-            let ServerVote { touched, .. } = std::mem::take(seat);
-            if touched || ticket != 0 {
-                let (name, owner) = (acquisition.attempt.name.clone(), acquisition.attempt.owner);
-                link.give_back(Op::Release { name, owner, ticket, quiet, length });
+    /// Rule 2: each attempt has a new owner, so that no late message about the last can touch it.
+    pub(super) fn begin_attempt(&mut self, id: AcquisitionId) {
+        self.give_back(id, None);
+        let owner = Owner(self.random_id());
+        let acquisition = self.acquisition(id);
+        acquisition.owner = owner;
+        acquisition.phase = Phase::Trying { token: None, is_outdated: false };
+        self.timers.clear(Timer::Acquisition(id));
+        for link in &mut self.links {
+            link.outbox.attempts.insert(id);
+        }
+    }
+
+    fn rest_until(&mut self, id: AcquisitionId, until: Moment) {
+        self.give_back(id, None);
+        self.acquisition(id).phase = Phase::Resting;
+        self.timers.set(Timer::Acquisition(id), until);
+    }
+
+    fn back_off(&mut self, now: Moment, id: AcquisitionId) {
+        let acquisition = self.acquisition(id);
+        let tries = acquisition.tries;
+        acquisition.tries = tries.saturating_add(1);
+        let pause = self.pause(tries);
+        self.rest_until(id, now + pause);
+    }
+
+    /// Something changed in Redis, so a refusal of `id` may no longer stand.
+    pub(super) fn retry(&mut self, id: AcquisitionId) {
+        match &mut self.acquisition(id).phase {
+            Phase::Resting => self.begin_attempt(id),
+            Phase::Trying { is_outdated, .. } => *is_outdated = true,
+            Phase::Queued | Phase::Held { .. } => {}
+        }
+    }
+
+    /// Rule 2: releases the present attempt wherever it may be stored, and forgets its votes.
+    fn give_back(&mut self, id: AcquisitionId, ticket: Option<Ticket>) {
+        let acquisition = self.acquisitions.get_mut(&id).expect("the acquisition has not ended");
+        let holders = acquisition.votes.iter().filter(|server| server.may_hold != MayHold::No).count();
+        let announce = if acquisition.grant().is_none() && !self.quorum.is_majority(holders) {
+            // Losers that woke each other would take turns on a free server for ever.
+            Announce::Never
+        } else if acquisition.request.priority == Priority::First {
+            Announce::Always
+        } else {
+            Announce::IfAwaited
+        };
+        let (name, owner, fixed_length) = (&acquisition.request.name, acquisition.owner, acquisition.request.length);
+        for (server, link) in acquisition.votes.iter_mut().zip(&mut self.links) {
+            if std::mem::take(server).may_hold != MayHold::No || ticket.is_some() {
+                link.outbox.give_back(Op::Release { name: name.clone(), owner, ticket, announce, fixed_length });
             }
         }
     }
 
-    pub(super) fn remove(&mut self, id: Id) -> Option<Acquisition> {
+    pub(super) fn remove_acquisition(&mut self, id: AcquisitionId) -> Acquisition {
         self.leave_line(id);
-        let mut acquisition = self.acquisitions.remove(&id)?;
-        set_timer(&mut self.timers, &mut acquisition.timer, id, None);
-        self.active.remove(&id);
+        let acquisition = self.acquisitions.remove(&id).expect("the acquisition has not ended");
+        self.timers.clear(Timer::Acquisition(id));
         self.candidacy.take_if(|candidacy| *candidacy == id);
-        if let Some(grant) = acquisition.grant() {
-            self.unlist(id, grant.token, acquisition.held_since);
+        if let Phase::Held { grant, since } = acquisition.phase {
+            self.unindex(id, grant.token, since);
         }
         for link in &mut self.links {
-            link.dequeue(id);
+            link.outbox.withdraw(id);
         }
-        Some(acquisition)
+        acquisition
     }
 
-    fn leave_line(&mut self, id: Id) {
-        let Some(acquisition) = self.acquisitions.get(&id).filter(|acquisition| acquisition.waits) else { return };
-        let Some(line) = self.lines.get_mut(&acquisition.attempt.name) else { return };
-        let Ok(place) = line.binary_search(&id) else { return };
+    fn leave_line(&mut self, id: AcquisitionId) {
+        let acquisition = &self.acquisitions[&id];
+        if acquisition.request.wait == Wait::No || acquisition.grant().is_some() {
+            return;
+        }
+        let name = &acquisition.request.name;
+        let line = self.lines.get_mut(name).expect("a waiter has a line");
+        let place = line.binary_search(&id).expect("a waiter is in its line");
         line.remove(place);
         match line.front().copied() {
-            None => drop(self.lines.remove(&acquisition.attempt.name)),
-            Some(next) if place == 0 => self.try_now(next),
+            None => drop(self.lines.remove(name)),
+            Some(next) if place == 0 => self.begin_attempt(next),
             Some(_) => {}
         }
     }
 
-    /// Something changed in Redis, so a refusal of `id` may no longer stand.
-    pub(super) fn retry(&mut self, id: Id) {
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        match acquisition.phase {
-            Phase::Resting => self.try_now(id),
-            Phase::Asking { .. } => acquisition.stirred = true,
-            Phase::Held(_) => {}
-        }
-    }
-
-    pub(super) fn tenancy_timer(&mut self, now: Moment, id: Id) {
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        acquisition.timer = None;
-        match acquisition.phase {
-            Phase::Resting => self.try_now(id),
-            Phase::Asking { .. } => self.try_later(now, id),
-            Phase::Held(_) => {
+    pub(super) fn on_acquisition_timer(&mut self, now: Moment, id: AcquisitionId) {
+        match self.acquisition(id).phase {
+            Phase::Resting => self.begin_attempt(id),
+            Phase::Trying { .. } => self.back_off(now, id),
+            // Rule 1.
+            Phase::Held { .. } => {
                 self.events.push_back(Event::Lost(id, Loss::Expired));
-                self.end(id);
+                self.release(id);
             }
+            Phase::Queued => unreachable!("a queued acquisition has no timer"),
         }
-    }
-
-    fn try_later(&mut self, now: Moment, id: Id) {
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        let tries = acquisition.tries;
-        acquisition.tries = tries.saturating_add(1);
-        let pause = self.pause(FIRST_PAUSE, tries);
-        self.rest(id, now + pause);
-    }
-
-    pub(super) fn lose(&mut self, id: Id, loss: Loss) {
-        self.events.push_back(Event::Lost(id, loss));
-        self.remove(id);
-        self.forget_own(id);
     }
 
     /// Acts on the votes for `id` after `server` has cast one.
-    pub(super) fn tally(&mut self, now: Moment, id: Id, server: usize) {
-        match self.acquisitions.get(&id).map(|acquisition| acquisition.phase) {
-            Some(Phase::Asking { token }) => self.tally_ask(now, id, token),
-            Some(Phase::Held(grant)) => self.tally_held(id, grant, server),
-            _ => {}
+    pub(super) fn tally(&mut self, now: Moment, id: AcquisitionId, server: usize) {
+        match self.acquisition(id).phase {
+            Phase::Trying { token, is_outdated } => self.tally_attempt(now, id, token, is_outdated),
+            Phase::Held { grant, since } => self.tally_renewal(id, grant, since, server),
+            Phase::Queued | Phase::Resting => unreachable!("only an attempt or a renewal gets votes"),
         }
     }
 
-    fn tally_ask(&mut self, now: Moment, id: Id, chosen: Option<u64>) {
-        let majority = self.majority();
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        match acquisition.verdict(now, chosen, majority) {
+    fn tally_attempt(&mut self, now: Moment, id: AcquisitionId, chosen: Option<Token>, is_outdated: bool) {
+        let acquisition = &self.acquisitions[&id];
+        match acquisition.verdict(now, chosen, self.quorum) {
             Verdict::Open => {}
-            Verdict::Won(grant) => self.hold(id, grant, now),
+            Verdict::Won(grant) => self.win(now, id, grant),
             Verdict::Confirm(token) => {
                 if chosen.is_none() {
-                    acquisition.phase = Phase::Asking { token: Some(token) };
-                    set_timer(&mut self.timers, &mut acquisition.timer, id, Some(now + 2 * self.timing.timeout()));
+                    self.acquisition(id).phase = Phase::Trying { token: Some(token), is_outdated };
+                    self.timers.set(Timer::Acquisition(id), now + 2 * self.timing.timeout());
                 }
-                for (seat, link) in acquisition.seats.iter().zip(&mut self.links) {
-                    match seat.vote {
-                        Vote::Ack(stored) if stored.token < token && !link.carries(id) => link.enqueue(Queue::Asks, id),
-                        // The beat that follows the check confirms it.
-                        Vote::Ack(stored) if now >= stored.grantable_until => link.check_now(),
-                        _ => {}
-                    }
-                }
+                self.confirm(now, id, token);
             }
-            Verdict::Taken { record, live: true, .. } if !acquisition.waits => {
+            Verdict::Taken { record, is_live: true, .. } if acquisition.request.wait == Wait::No => {
                 self.events.push_back(Event::Taken(id, record));
-                self.end(id);
+                self.release(id);
             }
-            Verdict::Taken { .. } | Verdict::Split if acquisition.stirred => self.try_now(id),
+            Verdict::Taken { .. } | Verdict::Split if is_outdated => self.begin_attempt(id),
             // It has expired, and the check that can prove it is on its way.
-            Verdict::Taken { free_at, .. } if free_at <= now => self.try_later(now, id),
+            Verdict::Taken { free_at, .. } if free_at <= now => self.back_off(now, id),
             Verdict::Taken { free_at, .. } => {
-                acquisition.tries = 0;
-                self.rest(id, free_at);
+                self.acquisition(id).tries = 0;
+                self.rest_until(id, free_at);
             }
             Verdict::Full => {
                 self.events.push_back(Event::Full(id));
-                self.end(id);
+                self.release(id);
             }
-            Verdict::Split => {
-                let mut seats = acquisition.seats.iter().zip(&self.links);
-                if !seats.any(|(seat, link)| matches!(seat.vote, Vote::Silent) && link.connected) {
-                    self.try_later(now, id);
-                } else if acquisition.timer.is_none() {
-                    // The rest may decide it, but a silent server must not hold up the next try.
-                    let patience = (FIRST_PAUSE << (acquisition.tries.min(16) + 1)).min(self.timing.timeout());
-                    set_timer(&mut self.timers, &mut acquisition.timer, id, Some(now + patience));
-                }
+            Verdict::Split => self.await_other_votes(now, id),
+        }
+    }
+
+    /// Brings each server that granted to `token`, on a word that is fresh enough.
+    fn confirm(&mut self, now: Moment, id: AcquisitionId, token: Token) {
+        for (server, link) in self.acquisitions[&id].votes.iter().zip(&mut self.links) {
+            match server.ack() {
+                Some(ack) if ack.token < token && !link.carries(id) => drop(link.outbox.attempts.insert(id)),
+                // The refresh that follows the check confirms it.
+                Some(ack) if !ack.is_grantable(now) => link.checks.hasten(),
+                _ => {}
             }
         }
     }
 
-    fn hold(&mut self, id: Id, grant: Grant, now: Moment) {
+    /// The rest may decide it, but a silent server must not hold up the next attempt.
+    fn await_other_votes(&mut self, now: Moment, id: AcquisitionId) {
+        let acquisition = &self.acquisitions[&id];
+        let mut servers = acquisition.votes.iter().zip(&self.links);
+        if !servers.any(|(server, link)| matches!(server.vote, Vote::Silent) && link.is_connected()) {
+            return self.back_off(now, id);
+        }
+        if self.timers.get(Timer::Acquisition(id)).is_none() {
+            let patience = (FIRST_PAUSE * (2 << acquisition.tries.min(16))).min(self.timing.timeout());
+            self.timers.set(Timer::Acquisition(id), now + patience);
+        }
+    }
+
+    fn win(&mut self, now: Moment, id: AcquisitionId, grant: Grant) {
+        assert!(now < grant.deadline, "a grant is made before its deadline");
         self.events.push_back(Event::Held(id, grant));
-        if !self.acquisitions[&id].is_renewed() {
-            let acquisition = self.remove(id).expect("it has just won");
-            return self.keep_granted(id, acquisition, grant, now);
+        if self.acquisitions[&id].request.kind != Kind::Renewed {
+            let acquisition = self.remove_acquisition(id);
+            return self.keep_granted(now, id, acquisition, grant);
         }
         self.leave_line(id);
-        let acquisition = self.acquisitions.get_mut(&id).expect("it has just won");
-        (acquisition.phase, acquisition.held_since) = (Phase::Held(grant), now);
-        set_timer(&mut self.timers, &mut acquisition.timer, id, Some(grant.deadline));
-        for (seat, link) in acquisition.seats.iter().zip(&mut self.links) {
-            if !matches!(seat.vote, Vote::Ack(stored) if stored.token == grant.token) {
-                link.enqueue(Queue::Renewals, id);
+        self.acquisition(id).phase = Phase::Held { grant, since: now };
+        self.timers.set(Timer::Acquisition(id), grant.deadline);
+        let acquisition = &self.acquisitions[&id];
+        for (server, link) in acquisition.votes.iter().zip(&mut self.links) {
+            if !server.stores(grant.token) {
+                link.outbox.renewals.insert(id);
             }
         }
-        let name = acquisition.attempt.name.clone();
-        self.list(id, &name, grant.token, now);
+        self.index(id, grant.token, now, acquisition.request.is_listed);
     }
 
-    fn tally_held(&mut self, id: Id, grant: Grant, server: usize) {
-        let majority = self.majority();
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        let refusals = acquisition.count(|vote| matches!(vote, Vote::Refused | Vote::Taken { .. }));
-        let revoked = matches!(&acquisition.seats[server].vote,
-            Vote::Taken { record, .. } if record.state == State::Revoked && record.owner == acquisition.attempt.owner);
-        if revoked {
+    /// Rule 4: outside a hold-back, a record that no longer names the holder is a loss.
+    fn tally_renewal(&mut self, id: AcquisitionId, grant: Grant, since: Moment, server: usize) {
+        let acquisition = &self.acquisitions[&id];
+        if let Vote::Taken { record, .. } = &acquisition.votes[server].vote
+            && record.state == State::Revoked
+            && record.owner == acquisition.owner
+        {
             return self.lose(id, Loss::Released);
         }
-        if refusals >= majority {
+        if self.quorum.is_majority(acquisition.count(|vote| matches!(vote, Vote::Gone | Vote::Taken { .. }))) {
             return self.lose(id, Loss::Taken);
         }
-        let later = acquisition.deadline(grant.token, majority).filter(|deadline| *deadline > grant.deadline);
-        if let Some(deadline) = later {
+        if let Some(deadline) = acquisition.deadline(grant.token, self.quorum)
+            && deadline > grant.deadline
+        {
             let grant = Grant { deadline, ..grant };
-            acquisition.phase = Phase::Held(grant);
-            set_timer(&mut self.timers, &mut acquisition.timer, id, Some(deadline));
+            self.acquisition(id).phase = Phase::Held { grant, since };
+            self.timers.set(Timer::Acquisition(id), deadline);
             self.events.push_back(Event::Held(id, grant));
         }
     }

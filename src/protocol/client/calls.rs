@@ -1,20 +1,20 @@
-//! Exchanges with the servers: filling each call, and digesting what comes back.
+//! What goes to the servers: checks, and the ops of each call.
 
-use super::{Event, LeaseClient};
-use crate::protocol::Id;
-use crate::protocol::acquisition::{Ack, Exchange, Phase, Vote};
-use crate::protocol::command::Response;
-use crate::protocol::epoch::Continuity;
-use crate::protocol::link::{Call, Checked, ObservedLeader, Queue, Sent};
-use crate::protocol::registers::Register;
+use super::{LeaseClient, Member};
+use crate::protocol::acquisition::{MayHold, Phase};
+use crate::protocol::checks::Checked;
+use crate::protocol::ids::{AcquisitionId, CommandId, Epoch};
+use crate::protocol::link::{Call, MemberUpdate, Sent};
+use crate::protocol::outbox::Access;
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{CAPACITY, Hint, LEADER, Op, Outcome, Reply, Request, State};
+use crate::protocol::wire::{CAPACITY, Membership, Name, Op, Priority, Request, WriteBacks};
 
 /// Keeps one script run to a millisecond or two.
 const OPS_PER_CALL: usize = 128;
 /// Searching faster than fields are made keeps the expired ones a small share.
 const SWEEP_PER_ACQUIRE: u64 = 4;
-const SWEEP_PER_BEAT: u64 = 256;
+/// The holder of the observed lease sweeps for the whole group.
+const SWEEP_PER_RENEWAL: u64 = 256;
 
 #[derive(Default)]
 struct Batch {
@@ -27,117 +27,194 @@ impl Batch {
         self.ops.push(op);
         self.sent.push(sent);
     }
+
+    fn sweep(&self) -> u64 {
+        let (mut made, mut freed, mut routine) = (0_u64, 0, 0);
+        for op in &self.ops {
+            match op {
+                Op::Acquire { attempt, .. } if attempt.priority != Priority::First => made += 1,
+                Op::Renew { attempt, .. } if attempt.priority == Priority::First => routine = SWEEP_PER_RENEWAL,
+                Op::Revoke { own: Some(_), .. } => freed += 1,
+                _ => {}
+            }
+        }
+        made.saturating_sub(freed) * SWEEP_PER_ACQUIRE + routine
+    }
 }
 
 impl LeaseClient {
     /// Whether to ask afresh who the primary is, and connect to it. Report to [`Self::on_check`].
     pub fn poll_check(&mut self, server: usize, now: Moment) -> bool {
-        let active = self.is_active();
-        self.links[server].start_check(now, active, self.timing)
+        let is_due = self.links[server].check_due(self.is_active(), self.timing) <= now;
+        if is_due {
+            self.links[server].checks.begin(now);
+        }
+        is_due
     }
 
-    /// A successful check starts a beat: everything is renewed, confirmed or tried again.
     pub fn on_check(&mut self, server: usize, now: Moment, checked: Checked) {
         self.advance(now);
-        self.links[server].end_check(now, checked, self.timing, &mut self.rng);
-        if checked != Checked::Failed {
-            self.beat(server);
-        }
-    }
-
-    /// Does what an agent in a crowd has put off, and its beats that go without a check.
-    pub(super) fn take_turns(&mut self, now: Moment) {
-        for server in 0..self.links.len() {
-            for notice in self.links[server].crowd.take_due(now) {
-                self.handle_hint(server, notice);
-            }
-            if !self.is_active() && self.links[server].skip_check(now, self.timing, &mut self.rng) {
-                self.beat(server);
-            }
-        }
-    }
-
-    fn beat(&mut self, server: usize) {
         let link = &mut self.links[server];
-        for name in self.notes.names() {
-            link.sync_note(name, false);
+        link.checks.end(now, checked, self.timing, &mut self.rng);
+        if checked == Checked::Failed {
+            link.view.refresh();
+        } else {
+            link.turns.on_check_passed();
+            self.refresh(server);
         }
-        for id in self.queries.keys() {
-            link.enqueue(Queue::Asks, *id);
-        }
+    }
+
+    /// Follows each check: everything is renewed, confirmed or tried again.
+    pub(super) fn refresh(&mut self, server: usize) {
+        let link = &mut self.links[server];
+        link.view.refresh();
+        link.update_member(MemberUpdate::Renewal);
         link.retry_deferred();
-        // One server's beat is enough to pace the waiters.
-        let paces = self.links.iter().position(|link| link.connected) == Some(server);
-        for id in self.active.clone() {
-            match self.acquisitions[&id].phase {
-                Phase::Resting if paces => self.try_now(id),
-                Phase::Resting => {}
-                Phase::Asking { .. } => self.links[server].enqueue(Queue::Asks, id),
-                Phase::Held(_) => self.links[server].enqueue(Queue::Renewals, id),
+        link.outbox.commands.extend(self.commands.keys());
+        for name in self.registers.names() {
+            link.outbox.sync_register(name, Access::Read);
+        }
+        let mut resting = Vec::new();
+        for (&id, acquisition) in &self.acquisitions {
+            match acquisition.phase {
+                Phase::Queued => {}
+                Phase::Resting => resting.push(id),
+                Phase::Trying { .. } => drop(link.outbox.attempts.insert(id)),
+                Phase::Held { .. } => drop(link.outbox.renewals.insert(id)),
             }
+        }
+        // One server's checks are enough to pace the waiters.
+        if self.links.iter().position(|link| link.is_connected()) == Some(server) {
+            resting.into_iter().for_each(|id| self.begin_attempt(id));
         }
     }
 
     /// The next call to make, if any. Report to [`Self::on_reply`] or [`Self::on_break`].
     pub fn poll_call(&mut self, server: usize, now: Moment) -> Option<Request> {
         self.advance(now);
-        if !self.links[server].wants_call(now) {
+        let link = &mut self.links[server];
+        link.outbox.queue_echoes(now);
+        let confirmation = link.checks.confirmation()?;
+        if link.call.is_some() || !link.has_work(now) {
             return None;
         }
         let batch = self.fill(server, now);
-        let leads = self.candidacy.is_some_and(|id| self.acquisitions[&id].grant().is_some());
-        let link = &mut self.links[server];
-        let look = std::mem::take(&mut link.look);
-        if batch.ops.is_empty() && !look {
+        let link = &self.links[server];
+        // All that was queued may have ended meanwhile.
+        if batch.ops.is_empty() && !link.view.is_stale(now) && link.member_update.is_none() {
             return None;
         }
-        let acquires =
-            batch.ops.iter().filter(|op| matches!(op, Op::Acquire { attempt, .. } if &*attempt.name != LEADER));
-        let releases = batch.ops.iter().filter(|op| matches!(op, Op::Revoke { own: Some(_), .. }));
-        let growth = acquires.count().saturating_sub(releases.count()) as u64;
-        link.is_leaving = false;
-        link.call = Some(Call { sent: now, ops: batch.sent });
-        Some(Request {
-            memory: link.history.recall(now, link.checked, self.timing),
-            restoring: link.is_writing_back(),
-            has_fixed: !self.own.is_empty() || !link.copies.is_empty(),
-            leaving: self.has_left,
+        let request = Request {
+            evidence: link.view.epoch.evidence(now, confirmation.started, self.timing),
             agent: self.agent,
-            sweep: growth * SWEEP_PER_ACQUIRE + if look && leads { SWEEP_PER_BEAT } else { 0 },
-            nonce: self.random_id(),
             lease: self.timing.lease,
             highest_token: self.highest_token,
+            observed: self.observed.clone(),
+            write_backs: self.write_backs(server),
+            membership: self.membership(server),
+            sweep: batch.sweep(),
             capacity: CAPACITY,
+            next_epoch: Epoch(self.random_id()),
             ops: batch.ops,
-        })
+        };
+        let link = &mut self.links[server];
+        link.view.on_call();
+        link.call = Some(Call { sent: now, confirmation, member_update: link.member_update.take(), ops: batch.sent });
+        Some(request)
     }
 
+    fn write_backs(&self, server: usize) -> WriteBacks {
+        let link = &self.links[server];
+        if link.is_writing_back() {
+            WriteBacks::Pending
+        } else if self.own.is_empty() && link.copies.is_empty() {
+            WriteBacks::None
+        } else {
+            WriteBacks::IfNeeded
+        }
+    }
+
+    fn membership(&self, server: usize) -> Membership {
+        match (&self.member, self.links[server].member_update) {
+            (Member::Left, _) => Membership::Leave,
+            (Member::Described(text), Some(MemberUpdate::News)) => Membership::Announce(text.clone()),
+            (Member::Described(text), Some(MemberUpdate::Renewal)) => Membership::Renew(text.clone()),
+            (Member::Described(_), None) | (Member::Undescribed, _) => Membership::Untouched,
+        }
+    }
+
+    /// Registers go before releases, releases before attempts, and the observed lease before all others.
     fn fill(&mut self, server: usize, now: Moment) -> Batch {
         let mut batch = Batch::default();
-        let link = &mut self.links[server];
-        for (name, with_text) in std::mem::take(&mut link.notes) {
-            if let Some(op) = self.notes.op(&name, with_text) {
-                batch.push(op, Sent::Register { name, with_text });
-            }
+        for (name, access) in std::mem::take(&mut self.links[server].outbox.registers) {
+            self.add_register(&mut batch, name, access);
         }
-        for op in link.give_backs.drain(..link.give_backs.len().min(OPS_PER_CALL / 2)) {
+        let outbox = &mut self.links[server].outbox;
+        for op in outbox.give_backs.drain(..outbox.give_backs.len().min(OPS_PER_CALL / 2)) {
             batch.push(op.clone(), Sent::GiveBack(op));
         }
-        if let Some(id) = self.candidacy.filter(|id| link.dequeue(*id)) {
-            self.add(&mut batch, server, id, now);
+        if let Some(id) = self.candidacy.filter(|id| outbox.withdraw(*id)) {
+            self.add_attempt(&mut batch, server, id, now);
         }
-        let mut used = batch.ops.len().min(OPS_PER_CALL / 2);
-        let mut taken = Vec::new();
-        let queues = &mut self.links[server].queues;
-        while used + taken.len() < OPS_PER_CALL && queues.iter().any(|queue| !queue.is_empty()) {
-            // An ask costs as much as two other ops, because it pays for a sweep.
-            used += usize::from(!queues[Queue::Asks as usize].is_empty());
-            taken.extend(queues.iter_mut().filter_map(|queue| queue.pop_first()));
+        self.add_queued(&mut batch, server, now);
+        self.add_copies(&mut batch, server, now);
+        batch
+    }
+
+    fn add_queued(&mut self, batch: &mut Batch, server: usize, now: Moment) {
+        let mut room = OPS_PER_CALL - batch.ops.len().min(OPS_PER_CALL / 2);
+        while room > 0 && self.links[server].outbox.has_queued() {
+            let outbox = &mut self.links[server].outbox;
+            let command = outbox.commands.pop_first();
+            let (attempt, renewal) = (outbox.attempts.pop_first(), outbox.renewals.pop_first());
+            let write_back = outbox.write_backs.pop_first().or_else(|| outbox.retries.pop_first());
+            let before = batch.ops.len();
+            if let Some(id) = command {
+                self.add_command(batch, id, now);
+            }
+            for id in attempt.into_iter().chain(renewal) {
+                self.add_attempt(batch, server, id, now);
+            }
+            if let Some(id) = write_back {
+                self.add_write_back(batch, server, id, now);
+            }
+            // An attempt costs as much as two other ops, because it pays for a sweep.
+            room = room.saturating_sub(batch.ops.len() - before + usize::from(attempt.is_some()));
         }
-        for id in taken {
-            self.add(&mut batch, server, id, now);
+    }
+
+    fn add_register(&self, batch: &mut Batch, name: Name, access: Access) {
+        if let Some(op) = self.registers.op(&name, access) {
+            batch.push(op, Sent::Register { name, access });
         }
-        // Copies take the room that is left, but always some.
+    }
+
+    fn add_command(&self, batch: &mut Batch, id: CommandId, now: Moment) {
+        batch.push(self.commands[&id].op(now), Sent::Command(id));
+    }
+
+    fn add_attempt(&mut self, batch: &mut Batch, server: usize, id: AcquisitionId, now: Moment) {
+        let acquisition = &self.acquisitions[&id];
+        let Some(op) = acquisition.op(server, now) else { return };
+        if acquisition.grant().is_none() {
+            self.add_register(batch, acquisition.request.name.clone(), Access::Read);
+        }
+        batch.push(op, Sent::Attempt { id, owner: acquisition.owner });
+        let may_hold = &mut self.acquisition(id).votes[server].may_hold;
+        if *may_hold == MayHold::No {
+            *may_hold = MayHold::Yes;
+        }
+    }
+
+    fn add_write_back(&self, batch: &mut Batch, server: usize, id: AcquisitionId, now: Moment) {
+        // A deferred one may have ended since.
+        if let Some(op) = self.own.get(&id).and_then(|own| own.write_back(server, now)) {
+            batch.push(op, Sent::WriteBack(id));
+        }
+    }
+
+    /// Copies take the room that is left, but always some.
+    fn add_copies(&mut self, batch: &mut Batch, server: usize, now: Moment) {
         let copies = &mut self.links[server].copies;
         let room = OPS_PER_CALL.saturating_sub(batch.ops.len()).max(OPS_PER_CALL / 4);
         for (op, key) in std::iter::from_fn(|| copies.next_write_back(now, self.timing)).take(room) {
@@ -145,201 +222,6 @@ impl LeaseClient {
         }
         if let Some(op) = copies.next_read() {
             batch.push(op, Sent::CopyRead);
-        }
-        batch
-    }
-
-    fn add(&mut self, batch: &mut Batch, server: usize, id: Id, now: Moment) {
-        if let Some(query) = self.queries.get(&id) {
-            return batch.push(query.op(now), Sent::PendingCommand(id));
-        }
-        if let Some(op) = self.own.get(id).and_then(|own| own.write_back(server, now)) {
-            return batch.push(op, Sent::WriteBack(id));
-        }
-        let Some(acquisition) = self.acquisitions.get_mut(&id) else { return };
-        let Some(op) = acquisition.op(server, now) else { return };
-        let name = &acquisition.attempt.name;
-        if let Some(note) = self.notes.op(name, false).filter(|_| acquisition.grant().is_none()) {
-            batch.push(note, Sent::Register { name: name.clone(), with_text: false });
-        }
-        acquisition.seats[server].touched = true;
-        batch.push(op, Sent::Acquisition { id, owner: acquisition.attempt.owner });
-    }
-
-    /// The call failed or timed out, or the connection closed while idle.
-    pub fn on_break(&mut self, server: usize, now: Moment) {
-        let link = &mut self.links[server];
-        let call = link.call.take();
-        link.broke(now, call.as_ref().map(|call| call.sent), self.timing, &mut self.rng);
-        if let Some(call) = call {
-            self.requeue(server, call);
-        }
-    }
-
-    fn requeue(&mut self, server: usize, call: Call) {
-        let link = &mut self.links[server];
-        for sent in call.ops.into_iter().rev() {
-            match sent {
-                Sent::GiveBack(op) => link.give_backs.push_front(op),
-                Sent::Register { name, with_text } => link.sync_note(&name, with_text),
-                Sent::PendingCommand(id) => {
-                    let Some(query) = self.queries.get_mut(&id) else { continue };
-                    query.repeated = true;
-                    link.enqueue(Queue::Asks, id);
-                }
-                Sent::CopyWriteBack(key) => link.copies.write_back_again(key),
-                // The next reply asks for it again.
-                Sent::CopyRead => {}
-                Sent::WriteBack(id) => link.enqueue(Queue::WriteBacks, id),
-                Sent::Acquisition { id, .. } => {
-                    let Some(acquisition) = self.acquisitions.get_mut(&id) else { continue };
-                    acquisition.seats[server].doubted = true;
-                    link.enqueue(if acquisition.grant().is_some() { Queue::Renewals } else { Queue::Asks }, id);
-                }
-            }
-        }
-    }
-
-    /// `checked` is the start of the last check that found the answering server to be the primary.
-    pub fn on_reply(&mut self, server: usize, now: Moment, checked: Moment, reply: Reply) {
-        // A deadline that has passed is final, whatever this reply says.
-        self.advance(now);
-        let link = &mut self.links[server];
-        let Some(call) = link.call.take() else { return };
-        let was_held_back = link.history.hold_back_end().is_some();
-        let continuity = link.history.learn(call.sent, now, &reply, self.timing);
-        link.answered();
-        link.crowd.askers = reply.crowd;
-        self.highest_token = self.highest_token.max(reply.highest_token);
-        if continuity == Continuity::Stepped {
-            link.look = true;
-            return self.requeue(server, call);
-        }
-        let leader = reply.leader.filter(|record| record.state != State::Reserved && record.expires_at > reply.now);
-        link.sighting = leader.map(|record| ObservedLeader { until: now + (record.expires_at - reply.now), record });
-        link.look_at = link.sighting.as_ref().map(|sighting| sighting.until + 1_000);
-        if continuity == Continuity::NewEpoch {
-            self.start_epoch(server);
-        }
-        let exchange = Exchange { sent: call.sent, received: now, checked, server_now: reply.now };
-        for (sent, outcome) in call.ops.into_iter().zip(reply.outcomes) {
-            self.handle_outcome(server, exchange, sent, outcome);
-        }
-        if was_held_back && reply.hold_back.is_none() {
-            self.links[server].retry_deferred();
-            for id in self.active.clone() {
-                self.retry(id);
-            }
-            for id in self.queries.keys() {
-                self.links[server].enqueue(Queue::Asks, *id);
-            }
-        }
-        if reply.hold_back.is_none() {
-            self.links[server].copies.plan(now, reply.journal, self.timing);
-        }
-    }
-
-    /// Writes back all that is held, and starts each try again: the server may have forgotten what
-    /// came after it.
-    fn start_epoch(&mut self, server: usize) {
-        let link = &mut self.links[server];
-        link.queues[Queue::WriteBacks as usize].extend(self.own.ids());
-        link.copies.start_epoch();
-        for name in self.notes.names() {
-            link.sync_note(name, true);
-        }
-        for (id, query) in &mut self.queries {
-            query.responses[server] = Response::Silent;
-            link.enqueue(Queue::Asks, *id);
-        }
-        for id in self.active.clone() {
-            match self.acquisitions[&id].grant() {
-                Some(_) => self.links[server].enqueue(Queue::Renewals, id),
-                None => self.try_now(id),
-            }
-        }
-    }
-
-    fn handle_outcome(&mut self, server: usize, exchange: Exchange, sent: Sent, outcome: Outcome) {
-        let now = exchange.received;
-        if let Outcome::Buried(tombstone) = &outcome {
-            self.on_tombstone(server, exchange, tombstone.clone());
-        }
-        let link = &mut self.links[server];
-        match sent {
-            Sent::GiveBack(op) => link.gave_back(op, exchange.sent),
-            Sent::Register { name, .. } => {
-                let Outcome::Register { version, text } = outcome else { return };
-                let (changed, behind) = self.notes.merge(&name, Register { version, text });
-                if behind {
-                    link.sync_note(&name, true);
-                }
-                self.events.extend(changed.then_some(Event::RegisterChanged(name)));
-            }
-            Sent::PendingCommand(id) => {
-                let Some(query) = self.queries.get_mut(&id) else { return };
-                if !matches!(query.responses[server], Response::Done) {
-                    query.responses[server] = Response::new(outcome, exchange, self.timing);
-                }
-                self.tally_query(now, id);
-            }
-            Sent::CopyWriteBack(key) => link.copies.on_written_back(key, &outcome),
-            Sent::CopyRead => self.on_read(server, exchange, outcome),
-            Sent::WriteBack(id) => self.on_written_back(server, id, &outcome),
-            Sent::Acquisition { id, owner } => {
-                let current = self.acquisitions.get_mut(&id);
-                let Some(acquisition) = current.filter(|t| t.attempt.owner == owner && t.phase != Phase::Resting)
-                else {
-                    return;
-                };
-                let held = acquisition.grant().is_some();
-                let seat = &mut acquisition.seats[server];
-                seat.touched =
-                    held || seat.doubted || matches!(seat.vote, Vote::Ack(_)) || matches!(outcome, Outcome::Yours(_));
-                seat.vote = match outcome {
-                    Outcome::Yours(record) => Vote::Ack(Ack::new(&record, exchange, self.timing, false)),
-                    Outcome::Taken(record) if record.state != State::Reserved => {
-                        let (watch, live) =
-                            (link.history.clock.watch_for(record.length), record.expires_at > exchange.server_now);
-                        let reading = record.free_at(watch.span);
-                        let soonest = now + reading.saturating_sub(exchange.server_now);
-                        let free_at = watch.trusts_at(soonest, reading);
-                        if free_at <= now {
-                            link.check_now();
-                        }
-                        Vote::Taken { record: Box::new(record), live, free_at }
-                    }
-                    Outcome::Gone => Vote::Refused,
-                    Outcome::Full => Vote::Full,
-                    _ => Vote::Unsure,
-                };
-                self.tally(now, id, server);
-            }
-        }
-    }
-
-    pub fn on_hint(&mut self, server: usize, now: Moment, notice: Hint) {
-        let urgent = match self.is_active() {
-            true => Some(notice),
-            false => self.links[server].crowd.put_off(notice, now, self.timing, &mut self.rng),
-        };
-        if let Some(notice) = urgent {
-            self.handle_hint(server, notice);
-        }
-    }
-
-    fn handle_hint(&mut self, server: usize, notice: Hint) {
-        let link = &mut self.links[server];
-        match notice {
-            Hint::Changed => link.look = true,
-            Hint::RegisterChanged { name } => link.sync_note(&name, false),
-            Hint::Freed { name, token, owner } => {
-                link.look |= &*name == LEADER;
-                self.on_released(&name, token, owner);
-                if let Some(&first) = self.lines.get(&name).and_then(|line| line.front()) {
-                    self.retry(first);
-                }
-            }
         }
     }
 }

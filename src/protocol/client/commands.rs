@@ -1,85 +1,97 @@
-//! The life of a question: looking at, extending or releasing a lease by its token.
+//! The life of a command: looking at, extending or releasing a lease by its token.
 
-use super::{Event, LeaseClient, set_timer};
-use crate::protocol::Id;
+use super::timers::Timer;
+use super::{Event, LeaseClient};
 use crate::protocol::acquisition::Loss;
-use crate::protocol::command::{Answer, Command, PendingCommand, Response};
-use crate::protocol::link::Queue;
+use crate::protocol::command::{Answer, Command, Own, PendingCommand, Response};
+use crate::protocol::ids::{AcquisitionId, CommandId, ExtensionId, Token};
 use crate::protocol::time::Moment;
-use crate::protocol::wire::Ownership;
+use crate::protocol::wire::{Name, Ownership, Writer};
 
 impl LeaseClient {
-    pub fn submit(&mut self, mut question: Command) -> Id {
-        let own = match &mut question {
-            Command::Extend { name, token, .. } => self.holding(name, *token).map(|held| self.ownership(held)),
-            Command::Revoke { name, token } => {
-                let is_guarded = |held: &Id| self.acquisitions.get(held).is_some_and(|acquisition| acquisition.guarded);
-                self.holding(name, *token).filter(|held| !is_guarded(held)).map(|held| {
-                    let own = self.ownership(held);
-                    *name = self.held(held).0.clone();
-                    // Dropped first, so that it is neither renewed nor written back meanwhile.
-                    self.lose(held, Loss::Released);
-                    own
-                })
-            }
-            Command::Peek { .. } | Command::Nominate { .. } => None,
+    pub fn submit(&mut self, mut command: Command) -> CommandId {
+        let own = match &mut command {
+            Command::Extend { name, token, .. } => self.find_held(name, *token).map(|held| self.as_own(held)),
+            Command::Revoke { name, token } => self.let_go(name, *token),
+            Command::Peek { .. } | Command::Nominate { .. } | Command::Members | Command::Rank { .. } => None,
         };
-        let (id, attempt) = (self.next_id(), self.random_id());
-        let responses = vec![Response::Silent; self.links.len()];
-        self.queries
-            .insert(id, PendingCommand { question, attempt, own, responses, repeated: false, timer: None, tries: 0 });
-        self.put_again(id);
+        let (id, extension) = (CommandId(self.next_id()), ExtensionId(self.random_id()));
+        let responses = vec![Response::Silent; self.quorum.servers];
+        self.commands.insert(id, PendingCommand { command, extension, own, responses, is_repeated: false, tries: 0 });
+        self.send_command(id);
         id
     }
 
-    fn ownership(&self, held: Id) -> (Ownership, Moment) {
-        let ownership = match self.own.get(held) {
-            Some(own) => {
-                Ownership { owner: own.lease.owner, attempt: own.lease.attempt, length: Some(own.lease.length) }
-            }
-            None => Ownership { owner: self.acquisitions[&held].attempt.owner, attempt: None, length: None },
+    /// The caller no longer waits for the answer. That frees and shortens nothing. It may have ended already.
+    pub fn cancel(&mut self, id: CommandId) {
+        if self.commands.contains_key(&id) {
+            self.remove_command(id);
+        }
+    }
+
+    /// Drops a lease that this agent holds, so that it is neither renewed nor written back while it is
+    /// released. Completes its `name`.
+    fn let_go(&mut self, name: &mut Name, token: Token) -> Option<Own> {
+        let held = self.find_held(name, token)?;
+        if self.acquisitions.get(&held).is_some_and(|acquisition| acquisition.request.is_guarded) {
+            return None;
+        }
+        let own = self.as_own(held);
+        *name = self.held(held).0.clone();
+        self.lose(held, Loss::Released);
+        Some(own)
+    }
+
+    fn as_own(&self, held: AcquisitionId) -> Own {
+        let ownership = match self.own.get(&held).map(|own| &own.kept.lease) {
+            Some(lease) => Ownership { owner: lease.owner, writer: lease.writer, fixed_length: Some(lease.length) },
+            None => Ownership { owner: self.acquisitions[&held].owner, writer: Writer::Grant, fixed_length: None },
         };
-        (ownership, self.held(held).1.deadline)
+        Own { ownership, deadline: self.held(held).1.deadline }
     }
 
-    pub(super) fn put_again(&mut self, id: Id) {
-        let Some(query) = self.queries.get(&id) else { return };
-        for (response, link) in query.responses.iter().zip(&mut self.links) {
-            if !matches!(response, Response::Done) {
-                link.enqueue(Queue::Asks, id);
+    pub(super) fn send_command(&mut self, id: CommandId) {
+        for (response, link) in self.commands[&id].responses.iter().zip(&mut self.links) {
+            if !response.is_done() {
+                link.outbox.commands.insert(id);
             }
         }
     }
 
-    pub(super) fn tally_query(&mut self, now: Moment, id: Id) {
-        let majority = self.majority();
-        let Some(query) = self.queries.get_mut(&id) else { return };
-        if let Some(answer) = query.answer(now, majority) {
-            let query = self.end_query(id).expect("it has just been answered");
-            if let (Command::Extend { name, .. }, Answer::Extended(grant)) = (&query.question, &answer) {
-                self.keep_extended(name, &query, *grant, now);
+    pub(super) fn on_response(&mut self, now: Moment, id: CommandId, server: usize, response: Response) {
+        // It may have been answered by the other servers, or cancelled.
+        let Some(pending) = self.commands.get_mut(&id) else { return };
+        if !pending.responses[server].is_done() {
+            pending.responses[server] = response;
+        }
+        if let Some(answer) = pending.answer(now, self.quorum) {
+            let pending = self.remove_command(id);
+            if let (Command::Extend { name, .. }, Answer::Extended(grant)) = (&pending.command, &answer) {
+                self.keep_extended(now, name, &pending, *grant);
             }
-            self.events.push_back(Event::Answered(id, answer));
-        } else if query.timer.is_none() && query.count(|response| !matches!(response, Response::Silent)) >= majority {
-            let tries = query.tries;
-            query.tries = tries.saturating_add(1);
-            let pause = self.pause(2_000, tries);
-            let query = self.queries.get_mut(&id).expect("it is still open");
-            set_timer(&mut self.timers, &mut query.timer, id, Some(now + pause));
+            return self.events.push_back(Event::Answered(id, answer));
+        }
+        let is_undecided = self.quorum.is_majority(pending.count(|response| !matches!(response, Response::Silent)));
+        if is_undecided && self.timers.get(Timer::Command(id)).is_none() {
+            let tries = pending.tries.saturating_add(1);
+            pending.tries = tries;
+            let pause = self.pause(tries);
+            self.timers.set(Timer::Command(id), now + pause);
         }
     }
 
-    pub(super) fn end_query(&mut self, id: Id) -> Option<PendingCommand> {
-        let mut query = self.queries.remove(&id)?;
-        set_timer(&mut self.timers, &mut query.timer, id, None);
-        // This agent has let go of the lease, so each server must hear of that in the end.
-        let is_own_release = matches!(query.question, Command::Revoke { .. }) && query.own.is_some();
-        for (response, link) in query.responses.iter().zip(&mut self.links) {
-            link.dequeue(id);
-            if is_own_release && !matches!(response, Response::Done) {
-                link.give_back(query.op(Moment::NEVER));
+    fn remove_command(&mut self, id: CommandId) -> PendingCommand {
+        let pending = self.commands.remove(&id).expect("the command has not ended");
+        self.timers.clear(Timer::Command(id));
+        for (response, link) in pending.responses.iter().zip(&mut self.links) {
+            link.outbox.commands.remove(&id);
+            // This agent has let go of the lease, so each server must hear of that in the end.
+            if !response.is_done()
+                && let Some(release) = pending.own_release()
+            {
+                link.outbox.give_back(release);
             }
         }
-        Some(query)
+        pending
     }
 }

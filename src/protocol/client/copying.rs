@@ -1,8 +1,11 @@
-//! What a copier does with what it reads.
+//! What a copier does with what it reads. Rule 8.
 
 use super::LeaseClient;
-use crate::protocol::acquisition::{Exchange, Loss};
-use crate::protocol::wire::{Outcome, Record, Tombstone};
+use crate::protocol::ack::Exchange;
+use crate::protocol::acquisition::Loss;
+use crate::protocol::fixed::OwnLease;
+use crate::protocol::ids::{AcquisitionId, Owner, Token};
+use crate::protocol::wire::{Outcome, Record, Tombstone, Writer};
 
 impl LeaseClient {
     pub(super) fn on_read(&mut self, server: usize, exchange: Exchange, outcome: Outcome) {
@@ -14,10 +17,10 @@ impl LeaseClient {
             return self.links[server].copies.on_gap();
         };
         for (name, record) in read.leases.drain(..) {
-            if self.keeps_as_own(&name, &record) {
+            if self.is_kept_as_own(&name, &record) {
                 self.links[server].copies.forget(&name);
             } else {
-                self.links[server].copies.save(name, record, exchange.received, exchange.server_now);
+                self.links[server].copies.save(name, &record, exchange);
             }
         }
         for name in &read.over {
@@ -34,17 +37,22 @@ impl LeaseClient {
         self.links[server].copies.bury(tombstone, exchange.received);
     }
 
-    /// In a quorum, a rival's losing try can have had the same token, so the owner must match too.
-    pub(super) fn on_released(&mut self, name: &str, token: u64, owner: u64) {
-        let held = self.holding(name, token);
-        if let Some(id) = held.filter(|id| self.own.get(*id).is_some_and(|own| own.lease.owner == owner)) {
+    pub(super) fn on_released(&mut self, name: &str, token: Token, owner: Owner) {
+        if let Some((id, _)) = self.find_own(name, token, owner) {
             self.lose(id, Loss::Released);
         }
     }
 
+    /// In a quorum, a rival's losing attempt can have had the same token, so the owner must match too.
+    fn find_own(&self, name: &str, token: Token, owner: Owner) -> Option<(AcquisitionId, &OwnLease)> {
+        let id = self.find_held(name, token)?;
+        self.own.get(&id).filter(|own| own.kept.lease.owner == owner).map(|own| (id, own))
+    }
+
     /// Whether a copy would add nothing to what this agent writes back anyway.
-    fn keeps_as_own(&self, name: &str, record: &Record) -> bool {
-        let Some(own) = self.holding(name, record.token).and_then(|id| self.own.get(id)) else { return false };
-        record.attempt.is_some() && (own.lease.attempt, own.lease.length) == (record.attempt, record.length)
+    fn is_kept_as_own(&self, name: &str, record: &Record) -> bool {
+        let Some((_, own)) = self.find_own(name, record.token, record.owner) else { return false };
+        let lease = &own.kept.lease;
+        record.writer != Writer::Several && (lease.writer, lease.length) == (record.writer, record.length)
     }
 }

@@ -4,29 +4,41 @@ mod acquisitions;
 mod calls;
 mod commands;
 mod copying;
+mod held;
+mod hints;
+mod invariants;
 mod own;
+mod replies;
+mod timers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::Duration;
 
 use super::acquisition::{Acquisition, Grant, Loss};
 use super::command::{Answer, PendingCommand};
-use super::fixed::OwnLeases;
-use super::link::{Link, ObservedLeader};
+use super::fixed::OwnLease;
+use super::ids::{AcquisitionId, AgentId, CommandId, Token};
+use super::link::{Link, MemberUpdate, ObservedLeader};
+use super::outbox::Access;
+use super::quorum::Quorum;
 use super::registers::{Register, Registers};
-use super::time::{Micros, Moment, Timing};
-use super::wire::{HoldBack, LEADER, LOCK_PREFIX, Name, Record};
-use super::{Id, agreed, reached_by};
+use super::time::{Moment, Timing, backoff};
+use super::wire::{HoldBack, Name, Priority, Record, Roster};
+use timers::{Timer, Timers};
+
+/// The pause after the first undecided try, about one round trip.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// Granted, or renewed with a later deadline.
-    Held(Id, Grant),
-    Lost(Id, Loss),
-    /// Ends an ask that does not wait.
-    Taken(Id, Record),
-    /// Ends an ask, because the group holds too many leases.
-    Full(Id),
-    Answered(Id, Answer),
+    Held(AcquisitionId, Grant),
+    Lost(AcquisitionId, Loss),
+    /// Ends an acquisition that does not wait.
+    Taken(AcquisitionId, Record),
+    /// Ends an acquisition, because the group holds too many leases.
+    Full(AcquisitionId),
+    Answered(CommandId, Answer),
     RegisterChanged(Name),
 }
 
@@ -38,61 +50,79 @@ pub struct GroupView {
     pub leader: Option<ObservedLeader>,
 }
 
+/// This agent's part in the group.
+enum Member {
+    Undescribed,
+    Described(Name),
+    Left,
+}
+
 /// The rules as a state machine.
 ///
-/// Its driver starts what [`LeaseClient::poll_check`] and [`LeaseClient::poll_call`] ask for, reports how each
-/// ended, drains [`LeaseClient::poll_event`], and calls [`LeaseClient::advance`] by [`LeaseClient::next_wake`].
+/// Its driver starts what [`Self::poll_check`] and [`Self::poll_call`] ask for, reports how each
+/// ended, drains [`Self::poll_event`], and calls [`Self::advance`] by [`Self::next_wake`].
 pub struct LeaseClient {
     timing: Timing,
+    quorum: Quorum,
+    /// The lease whose holder every reply shows.
+    observed: Name,
+    agent: AgentId,
+    member: Member,
     rng: fastrand::Rng,
     links: Vec<Link>,
-    /// Names this process to the script.
-    agent: u64,
-    has_left: bool,
-    last_id: Id,
-    highest_token: u64,
-    acquisitions: BTreeMap<Id, Acquisition>,
-    own: OwnLeases,
-    /// Tenancies that each beat renews or tries again.
-    active: BTreeSet<Id>,
-    /// Local waiters by name. Only the first of each line asks Redis.
-    lines: HashMap<Name, VecDeque<Id>>,
+    /// The highest that any server has shown. Rule 6.
+    highest_token: Option<Token>,
+
+    /// Requests for leases, and the renewed leases that they became.
+    acquisitions: BTreeMap<AcquisitionId, Acquisition>,
+    /// The acquisition with [`Priority::First`].
+    candidacy: Option<AcquisitionId>,
+    /// Waiting acquisitions by name. Only the first of each line asks Redis.
+    lines: HashMap<Name, VecDeque<AcquisitionId>>,
+    /// The fixed leases that this agent granted or extended.
+    own: BTreeMap<AcquisitionId, OwnLease>,
     /// All that is held, renewed or fixed.
-    by_token: BTreeSet<(u64, Id)>,
-    /// Held locks by age, so that listing them costs nothing per claim.
-    locks: BTreeSet<(Moment, Id)>,
-    /// The ask for leadership, which goes first in every call.
-    candidacy: Option<Id>,
-    queries: BTreeMap<Id, PendingCommand>,
-    timers: BTreeSet<(Moment, Id)>,
-    notes: Registers,
+    by_token: BTreeSet<(Token, AcquisitionId)>,
+    /// Those of them that are listed, by age.
+    listed: BTreeSet<(Moment, AcquisitionId)>,
+
+    commands: BTreeMap<CommandId, PendingCommand>,
+    registers: Registers,
+    timers: Timers,
     events: VecDeque<Event>,
+    last_id: u64,
 }
 
 impl LeaseClient {
     /// `seed` must differ between agents, as owners are drawn from it.
-    pub fn new(timing: Timing, servers: usize, seed: u64) -> Self {
+    pub fn new(timing: Timing, servers: usize, observed: Name, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
+        let agent = AgentId(rng.u64(1..));
         Self {
             timing,
-            agent: rng.u64(1..),
-            has_left: false,
+            quorum: Quorum { servers },
+            observed,
+            agent,
+            member: Member::Undescribed,
             rng,
-            links: (0..servers).map(|_| Link::default()).collect(),
-            last_id: 0,
-            highest_token: 0,
+            links: (0..servers).map(|_| Link::new(agent, timing)).collect(),
+            highest_token: None,
             acquisitions: BTreeMap::new(),
-            own: OwnLeases::default(),
-            active: BTreeSet::new(),
-            lines: HashMap::new(),
-            by_token: BTreeSet::new(),
-            locks: BTreeSet::new(),
             candidacy: None,
-            queries: BTreeMap::new(),
-            timers: BTreeSet::new(),
-            notes: Registers::default(),
+            lines: HashMap::new(),
+            own: BTreeMap::new(),
+            by_token: BTreeSet::new(),
+            listed: BTreeSet::new(),
+            commands: BTreeMap::new(),
+            registers: Registers::default(),
+            timers: Timers::default(),
             events: VecDeque::new(),
+            last_id: 0,
         }
+    }
+
+    pub fn agent(&self) -> AgentId {
+        self.agent
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {
@@ -101,176 +131,132 @@ impl LeaseClient {
 
     /// Acts on every timer up to `now`.
     pub fn advance(&mut self, now: Moment) {
-        while let Some(&(at, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
-            self.timers.remove(&(at, id));
-            if let Some(query) = self.queries.get_mut(&id) {
-                query.timer = None;
-                self.put_again(id);
-            } else {
-                self.tenancy_timer(now, id);
+        while let Some(timer) = self.timers.take_due(now) {
+            match timer {
+                Timer::Acquisition(id) => self.on_acquisition_timer(now, id),
+                Timer::Expiry(id) => self.lose(id, Loss::Expired),
+                Timer::Command(id) => self.send_command(id),
             }
         }
-        self.expire_own(now);
         self.take_turns(now);
     }
 
     pub fn next_wake(&self, now: Moment) -> Moment {
-        let active = self.is_active();
-        let links = self.links.iter().map(|link| link.next_wake(active, self.timing));
-        let timer = self.timers.first().copied().into_iter().chain(self.own.first_to_end()).map(|(at, _)| at);
-        let sightings = self.links.iter().filter_map(|link| link.sighting.as_ref());
-        let fading = sightings.map(|sighting| self.forgotten_at(sighting)).filter(|at| *at > now);
-        links.chain(timer).chain(fading).min().unwrap_or(Moment::NEVER)
+        let is_active = self.is_active();
+        let links = self.links.iter().map(|link| link.next_wake(now, is_active, self.timing));
+        let leaders = self.links.iter().filter_map(|link| link.view.leader.as_ref());
+        let fading = leaders.map(|leader| self.forgotten_at(leader)).filter(|at| *at > now);
+        links.chain(self.timers.next()).chain(fading).min().unwrap_or(Moment::NEVER)
     }
 
     pub fn view(&self, now: Moment) -> GroupView {
-        let majority = self.majority();
-        let up = self.links.iter().filter(|link| link.is_up(now, self.timing));
-        let reachable = up.clone().count() >= majority;
-        let open = up.clone().filter(|link| link.history.hold_back.is_none()).count();
-        let cause = up.filter_map(|link| link.history.hold_back.as_ref()).next();
-        let sightings = self.links.iter().filter_map(|link| link.sighting.as_ref());
-        let recent = sightings.filter(|sighting| now < self.forgotten_at(sighting));
-        let leader = agreed(majority, recent.clone().map(|sighting| &sighting.record)).and_then(|record| {
-            let theirs = recent.filter(|sighting| sighting.record.owner == record.owner);
-            let until = reached_by(majority, theirs.map(|sighting| sighting.until))?;
-            Some(ObservedLeader { record: record.clone(), until })
-        });
-        GroupView { reachable, hold_back: cause.filter(|_| reachable && open < majority).cloned(), leader }
+        let up = self.links.iter().filter(|link| link.checks.is_up(now, self.timing));
+        let reachable = self.quorum.is_majority(up.clone().count());
+        let is_open = self.quorum.is_majority(up.clone().filter(|link| !link.is_held_back()).count());
+        let cause = up.filter_map(|link| link.view.epoch.hold_back()).next();
+
+        let leaders = self.links.iter().filter_map(|link| link.view.leader.as_ref());
+        let recent = leaders.filter(|leader| now < self.forgotten_at(leader));
+        let agreed = self.quorum.agreed(recent.map(|leader| (&leader.record, leader.until)));
+        GroupView {
+            reachable,
+            hold_back: cause.filter(|_| reachable && !is_open).cloned(),
+            leader: agreed.map(|(record, until)| ObservedLeader { record: record.clone(), until }),
+        }
+    }
+
+    /// By the first server that is up. It is a hint, so it needs no majority.
+    pub fn roster(&self, now: Moment) -> Option<&Roster> {
+        self.links.iter().find(|link| link.checks.is_up(now, self.timing)).map(|link| &link.turns.roster)
     }
 
     pub fn is_up(&self, server: usize, now: Moment) -> bool {
-        self.links[server].is_up(now, self.timing)
+        self.links[server].checks.is_up(now, self.timing)
     }
 
-    /// Whether every server that still answers has had all releases and notes.
+    /// Whether every server that still answers has had all releases, registers and write-backs.
     pub fn is_flushed(&self) -> bool {
-        self.links.iter().all(|link| link.is_flushed() || link.failures > 1)
+        self.links.iter().all(|link| link.is_flushed() || link.checks.is_out_of_reach())
+    }
+
+    pub fn is_renewing(&self) -> bool {
+        self.acquisitions.values().any(|acquisition| acquisition.grant().is_some())
+    }
+
+    /// Makes this agent a member, or changes what the others read of it. `description` is one line.
+    pub fn describe(&mut self, description: Name) {
+        if !matches!(self.member, Member::Left) {
+            self.set_member(Member::Described(description));
+        }
     }
 
     /// Gives back all but the fixed leases, and any part in the group. Nothing is granted after this.
     pub fn leave(&mut self) {
-        for id in self.acquisitions.keys().copied().collect::<Vec<_>>() {
-            if self.acquisitions[&id].grant().is_some() {
+        while let Some((&id, acquisition)) = self.acquisitions.last_key_value() {
+            if acquisition.grant().is_some() {
                 self.events.push_back(Event::Lost(id, Loss::Released));
             }
-            self.end(id);
+            self.release(id);
         }
-        self.has_left = true;
+        self.set_member(Member::Left);
+    }
+
+    fn set_member(&mut self, member: Member) {
+        self.member = member;
         for link in &mut self.links {
-            (link.is_leaving, link.look) = (true, true);
+            link.update_member(MemberUpdate::News);
         }
-    }
-
-    pub fn is_renewing(&self) -> bool {
-        self.active.iter().any(|id| self.acquisitions[id].grant().is_some())
-    }
-
-    /// The locks that this agent holds, oldest first, and since when.
-    pub fn held_locks(&self) -> impl ExactSizeIterator<Item = (&Name, Grant, Moment)> {
-        self.locks.iter().map(|(since, id)| {
-            let (name, grant) = self.held(*id);
-            (name, grant, *since)
-        })
     }
 
     pub fn register(&self, name: &str) -> Option<&Register> {
-        self.notes.get(name)
+        self.registers.get(name)
     }
 
-    /// Watches the note `name`, and shares `note` unless the group has a later version.
+    /// Watches the register `name`, and shares `register` unless the group has a later version.
     ///
-    /// A note is read with every try at the lease of the same name, and is stored before any release
-    /// that follows it. So a new holder has what the last one wrote.
-    pub fn write_register(&mut self, name: Name, note: Register) {
+    /// A register is read with every attempt at the lease of the same name, and is stored before any
+    /// release that follows it. So a new holder has what the last one wrote.
+    pub fn write_register(&mut self, name: Name, register: Register) {
         for link in &mut self.links {
-            link.sync_note(&name, true);
+            link.outbox.sync_register(&name, Access::Write);
         }
-        self.notes.write(name, note);
+        self.registers.write(name, register);
     }
 
     pub fn forget_register(&mut self, name: &str) {
-        self.notes.forget(name);
+        self.registers.forget(name);
     }
 
     /// A leader stays named for a moment past its known expiry, while the agent looks again.
-    fn forgotten_at(&self, sighting: &ObservedLeader) -> Moment {
-        sighting.until + self.timing.beat() / 4
+    fn forgotten_at(&self, leader: &ObservedLeader) -> Moment {
+        leader.until + self.timing.renewal_interval() / 4
     }
 
-    /// The pause before another undecided try. The end of a hold-back cuts it short.
-    fn pause(&mut self, first: Micros, tries: u32) -> Micros {
-        let open = self.links.iter().filter(|link| link.history.hold_back.is_none()).count();
-        if open < self.majority() {
-            return self.timing.beat();
+    /// The pause before another try, after `tries` undecided ones. The end of a hold-back cuts it short.
+    fn pause(&mut self, tries: u32) -> Duration {
+        let held_back = self.links.iter().filter(|link| link.is_held_back()).count();
+        if self.quorum.rules_out_majority(held_back) {
+            return self.timing.renewal_interval();
         }
-        Timing::backoff(first, self.timing.beat(), tries, &mut self.rng)
+        backoff(FIRST_PAUSE, self.timing.renewal_interval(), tries, &mut self.rng)
     }
 
-    fn majority(&self) -> usize {
-        self.links.len() / 2 + 1
-    }
-
-    /// Whether the agent does more than wait for leadership.
+    /// Whether the agent does more than wait for the observed lease.
     fn is_active(&self) -> bool {
-        let busy = |acquisition: &Acquisition| {
-            &*acquisition.attempt.name != LEADER
-                || acquisition.stored().count() >= self.majority()
-                || acquisition.grant().is_some()
+        let is_busy = |acquisition: &Acquisition| {
+            let is_granted = acquisition.grant().is_some() || self.quorum.is_majority(acquisition.acks().count());
+            is_granted || acquisition.request.priority != Priority::First
         };
-        !self.queries.is_empty() || !self.own.is_empty() || self.acquisitions.values().any(busy)
+        !self.commands.is_empty() || !self.own.is_empty() || self.acquisitions.values().any(is_busy)
     }
 
-    /// `id` must be listed.
-    fn held(&self, id: Id) -> (&Name, Grant) {
-        match self.own.get(id) {
-            Some(own) => (&own.name, own.grant()),
-            None => {
-                let acquisition = &self.acquisitions[&id];
-                (&acquisition.attempt.name, acquisition.grant().expect("only what is held is listed"))
-            }
-        }
-    }
-
-    /// The one lease that this agent holds with `token`, by its name or, for a claim, by its job.
-    fn holding(&self, name: &str, token: u64) -> Option<Id> {
-        let ids = self.by_token.range((token, 0)..=(token, Id::MAX)).map(|(_, id)| *id);
-        let mut named = ids.filter(|id| {
-            let rest = self.held(*id).0.strip_prefix(name);
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('\t'))
-        });
-        named.next().filter(|_| named.next().is_none())
-    }
-
-    fn list(&mut self, id: Id, name: &str, token: u64, since: Moment) {
-        self.by_token.insert((token, id));
-        if name.starts_with(LOCK_PREFIX) {
-            self.locks.insert((since, id));
-        }
-    }
-
-    fn unlist(&mut self, id: Id, token: u64, since: Moment) {
-        self.by_token.remove(&(token, id));
-        self.locks.remove(&(since, id));
-        for link in &mut self.links {
-            link.dequeue(id);
-        }
-    }
-
-    fn next_id(&mut self) -> Id {
+    fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
     }
 
+    /// Never zero, which the stored format uses for "none".
     fn random_id(&mut self) -> u64 {
         self.rng.u64(1..)
     }
-}
-
-/// Moves the timer of `id`, which is kept in `slot`.
-fn set_timer(timers: &mut BTreeSet<(Moment, Id)>, slot: &mut Option<Moment>, id: Id, at: Option<Moment>) {
-    if let Some(old) = std::mem::replace(slot, at) {
-        timers.remove(&(old, id));
-    }
-    timers.extend(at.map(|at| (at, id)));
 }

@@ -1,101 +1,104 @@
-//! The life of a fixed lease once it is granted: written back after each loss, until it ends.
+//! The life of a fixed lease once it is granted: written back after each loss, until it ends. Rule 4.
 
 use super::LeaseClient;
-use crate::protocol::Id;
-use crate::protocol::acquisition::{Acquisition, Grant, Loss, Vote};
+use super::timers::Timer;
+use crate::protocol::acquisition::{Acquisition, Grant, Loss};
 use crate::protocol::command::{PendingCommand, Response};
-use crate::protocol::fixed::{FixedLease, OwnLease, Servers};
-use crate::protocol::link::Queue;
+use crate::protocol::fixed::{Kept, OwnLease};
+use crate::protocol::ids::AcquisitionId;
+use crate::protocol::quorum::Servers;
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{Kind, Name, Op, Outcome};
+use crate::protocol::wire::{Announce, FixedLease, Kind, Name, Op, Outcome, Writer};
 
 impl LeaseClient {
-    pub(super) fn keep_granted(&mut self, id: Id, acquisition: Acquisition, grant: Grant, now: Moment) {
+    pub(super) fn keep_granted(&mut self, now: Moment, id: AcquisitionId, acquisition: Acquisition, grant: Grant) {
         let mut stored_on = Servers::default();
-        for (server, seat) in acquisition.seats.iter().enumerate() {
-            stored_on.set(server, matches!(seat.vote, Vote::Ack(stored) if stored.token == grant.token));
+        for (place, server) in acquisition.votes.iter().enumerate() {
+            stored_on.set(place, server.stores(grant.token));
         }
-        let ends = acquisition.stored().map(|stored| stored.ends).fold(grant.deadline, Moment::max);
-        let attempt = acquisition.attempt;
-        let lease = FixedLease {
-            kind: attempt.kind,
-            token: grant.token,
-            length: attempt.length,
-            owner: attempt.owner,
-            attempt: Some(attempt.owner),
-            holder: None,
-            ends,
+        let ends = acquisition.acks().map(|ack| ack.ends).fold(grant.deadline, Moment::max);
+        let Acquisition { request, length, owner, .. } = acquisition;
+        let lease =
+            FixedLease { kind: request.kind, token: grant.token, length, owner, writer: Writer::Grant, holder: None };
+        let own = OwnLease {
+            name: request.name,
+            kept: Kept { lease, ends },
+            deadline: grant.deadline,
+            since: now,
+            stored_on,
+            refused_by: Servers::default(),
         };
-        let (deadline, refused_by) = (grant.deadline, Servers::default());
-        self.keep(id, OwnLease { name: attempt.name, lease, deadline, since: now, stored_on, refused_by });
+        self.keep(id, own, request.is_listed);
     }
 
-    /// Whoever extends a lease writes it back from then on. It gets an id that no caller has, so that a
-    /// caller who leaves cannot give it back.
-    pub(super) fn keep_extended(&mut self, name: &Name, query: &PendingCommand, grant: Grant, now: Moment) {
-        let mut lease = FixedLease {
-            kind: Kind::Fixed,
-            token: grant.token,
-            length: 0,
-            owner: 0,
-            attempt: Some(query.attempt),
-            holder: None,
-            ends: grant.deadline,
-        };
-        let mut stored_on = Servers::default();
-        for (server, response) in query.responses.iter().enumerate() {
-            let Response::Extended { record, stored } = response else { continue };
+    /// Whoever extends a lease writes it back from then on. Rule 9: it gets an id that no caller has, so
+    /// that none can give it back by leaving.
+    pub(super) fn keep_extended(&mut self, now: Moment, name: &Name, pending: &PendingCommand, grant: Grant) {
+        let (mut kept, mut stored_on) = (None, Servers::default());
+        for (server, response) in pending.responses.iter().enumerate() {
+            let Response::Extended { record, ack } = response else { continue };
             stored_on.set(server, true);
-            (lease.owner, lease.holder) = (record.owner, Some(record.holder.clone()));
-            (lease.length, lease.ends) = (lease.length.max(record.length), lease.ends.max(stored.ends));
-            lease.attempt = lease.attempt.filter(|_| record.attempt == lease.attempt);
-        }
-        let before = self.holding(name, grant.token).and_then(|before| self.forget_own(before));
-        let since = before.as_ref().map_or(now, |before| before.since);
-        let (id, deadline, refused_by) = (self.next_id(), grant.deadline, Servers::default());
-        self.keep(id, OwnLease { name: name.clone(), lease, deadline, since, stored_on, refused_by });
-    }
-
-    fn keep(&mut self, id: Id, own: OwnLease) {
-        for (server, link) in self.links.iter_mut().enumerate() {
-            if !own.stored_on.contains(server) {
-                link.enqueue(Queue::WriteBacks, id);
+            let Kept { lease, ends } =
+                kept.get_or_insert_with(|| Kept { lease: FixedLease::of(record, Kind::Fixed), ends: grant.deadline });
+            (lease.length, *ends) = (lease.length.max(record.length), ack.ends.max(*ends));
+            if record.writer != Writer::Extension(pending.extension) {
+                lease.writer = Writer::Several;
             }
         }
-        self.list(id, &own.name, own.lease.token, own.since);
+        let before = self.find_held(name, grant.token).filter(|before| self.own.contains_key(before));
+        let own = OwnLease {
+            name: name.clone(),
+            kept: kept.expect("a majority has extended it"),
+            deadline: grant.deadline,
+            since: before.map_or(now, |before| self.remove_own(before).since),
+            stored_on,
+            refused_by: Servers::default(),
+        };
+        let id = AcquisitionId(self.next_id());
+        self.keep(id, own, true);
+    }
+
+    fn keep(&mut self, id: AcquisitionId, own: OwnLease, is_listed: bool) {
+        for (server, link) in self.links.iter_mut().enumerate() {
+            if !own.stored_on.contains(server) {
+                link.outbox.write_backs.insert(id);
+            }
+        }
+        self.index(id, own.kept.lease.token, own.since, is_listed);
+        self.timers.set(Timer::Expiry(id), own.kept.ends);
         self.own.insert(id, own);
     }
 
-    pub(super) fn forget_own(&mut self, id: Id) -> Option<OwnLease> {
-        let own = self.own.remove(id)?;
-        self.unlist(id, own.lease.token, own.since);
-        Some(own)
-    }
-
-    pub(super) fn expire_own(&mut self, now: Moment) {
-        while let Some((_, id)) = self.own.first_to_end().filter(|(ends, _)| *ends <= now) {
-            self.lose(id, Loss::Expired);
-        }
-    }
-
-    /// Its caller left without being told of it.
-    pub(super) fn give_back_own(&mut self, id: Id) {
-        let Some(own) = self.forget_own(id) else { return };
-        let (owner, length) = (own.lease.owner, Some(own.lease.length));
+    pub(super) fn remove_own(&mut self, id: AcquisitionId) -> OwnLease {
+        let own = self.own.remove(&id).expect("the lease is this agent's");
+        self.unindex(id, own.kept.lease.token, own.since);
+        self.timers.clear(Timer::Expiry(id));
         for link in &mut self.links {
-            link.give_back(Op::Release { name: own.name.clone(), owner, ticket: 0, quiet: false, length });
+            link.outbox.withdraw(id);
+        }
+        own
+    }
+
+    /// Rule 2: its caller left without being told of it.
+    pub(super) fn give_back_own(&mut self, id: AcquisitionId) {
+        let OwnLease { name, kept, .. } = self.remove_own(id);
+        let (owner, fixed_length) = (kept.lease.owner, Some(kept.lease.length));
+        let release = Op::Release { name, owner, ticket: None, announce: Announce::IfAwaited, fixed_length };
+        for link in &mut self.links {
+            link.outbox.give_back(release.clone());
         }
     }
 
-    pub(super) fn on_written_back(&mut self, server: usize, id: Id, outcome: &Outcome) {
-        let majority = self.majority();
-        let Some(own) = self.own.get_mut(id) else { return };
+    pub(super) fn on_written_back(&mut self, server: usize, id: AcquisitionId, outcome: &Outcome) {
+        // It may have ended while the call was in flight.
+        let Some(own) = self.own.get_mut(&id) else { return };
         own.refused_by.set(server, *outcome == Outcome::Gone);
         match outcome {
             Outcome::Done => own.stored_on.set(server, true),
-            Outcome::Gone if own.refused_by.count() >= majority => self.lose(id, Loss::Taken),
+            Outcome::Gone if self.quorum.is_majority(own.refused_by.count()) => self.lose(id, Loss::Taken),
             Outcome::Gone => {}
-            _ => self.links[server].deferred.push(id),
+            Outcome::Unsure => self.links[server].outbox.deferred.push(id),
+            _ => unreachable!("no write-back gets {outcome:?}"),
         }
     }
 }

@@ -1,0 +1,93 @@
+//! What waits to be sent to one server.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::ids::{AcquisitionId, CommandId};
+use super::time::{Moment, Timing};
+use super::wire::{Name, Op};
+
+/// Past this, the oldest give-backs for an absent server are left to expire there.
+const MOST_GIVE_BACKS: usize = 32_768;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Each call takes from the first five in turn, so that none can starve another.
+#[derive(Default)]
+pub struct Outbox {
+    pub commands: BTreeSet<CommandId>,
+    /// Attempts that have yet to be granted.
+    pub attempts: BTreeSet<AcquisitionId>,
+    pub renewals: BTreeSet<AcquisitionId>,
+    /// The agent's own fixed leases.
+    pub write_backs: BTreeSet<AcquisitionId>,
+    /// Write-backs that were refused once. They may be for the whole hold-back, so they do not prolong it.
+    pub retries: BTreeSet<AcquisitionId>,
+    /// They become retries at the next refresh.
+    pub deferred: Vec<AcquisitionId>,
+    pub registers: BTreeMap<Name, Access>,
+    pub give_backs: VecDeque<Op>,
+    /// Until then, a request that was given up on may still arrive and be granted. Rule 2.
+    doubt_until: Moment,
+    /// Give-backs to repeat once that cannot happen.
+    echoes: Vec<Op>,
+}
+
+impl Outbox {
+    pub fn has_queued(&self) -> bool {
+        let leases = [&self.attempts, &self.renewals, &self.write_backs, &self.retries];
+        !self.commands.is_empty() || leases.iter().any(|queue| !queue.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_queued() && self.give_backs.is_empty() && self.registers.is_empty()
+    }
+
+    /// Whether nothing that other agents wait for is still to be stored.
+    pub fn is_flushed(&self) -> bool {
+        let writes_register = self.registers.values().any(|access| *access == Access::Write);
+        self.give_backs.is_empty() && self.write_backs.is_empty() && !writes_register
+    }
+
+    /// Returns whether it was queued.
+    pub fn withdraw(&mut self, id: AcquisitionId) -> bool {
+        let queues = [&mut self.attempts, &mut self.renewals, &mut self.write_backs, &mut self.retries];
+        queues.map(|queue| queue.remove(&id)).contains(&true)
+    }
+
+    pub fn sync_register(&mut self, name: &Name, access: Access) {
+        let queued = self.registers.entry(name.clone()).or_insert(access);
+        *queued = access.max(*queued);
+    }
+
+    pub fn give_back(&mut self, op: Op) {
+        if self.give_backs.len() == MOST_GIVE_BACKS {
+            self.give_backs.pop_front();
+        }
+        self.give_backs.push_back(op);
+    }
+
+    /// The call sent then was never answered. The script refuses it once its `not_after` has passed.
+    pub fn doubt(&mut self, sent: Moment, timing: Timing) {
+        self.doubt_until = sent + 2 * timing.timeout();
+    }
+
+    pub fn on_given_back(&mut self, op: Op, sent: Moment) {
+        if sent < self.doubt_until && self.echoes.len() < MOST_GIVE_BACKS {
+            self.echoes.push(op);
+        }
+    }
+
+    pub fn echoes_at(&self) -> Option<Moment> {
+        (!self.echoes.is_empty()).then_some(self.doubt_until)
+    }
+
+    pub fn queue_echoes(&mut self, now: Moment) {
+        if now >= self.doubt_until {
+            self.give_backs.extend(self.echoes.drain(..));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+-- The group's hash, and its own two fields. The files of this folder are one script, in the order of their
+-- names, after the constants in script.rs. Start reading at main(), in the last. docs/safety.md has the rules.
+-- Some proxies read the source, and need each command's name and KEYS[1] written out.
+
+local SECOND = 1000000
+local DAY = 86400 * SECOND
+
+local UNUSED_LIFE = 35 * DAY -- of the registers and of the group's own fields
+local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens past 2^53
+
+-- Who relies on the longest lease, once that can no longer be told.
+local UNKNOWN_RAISERS = '0'
+
+local FIRST = 'first' -- wire::Priority
+
+-- No agent writes more than these, so a field that holds more is garbage.
+local LARGEST_TOKEN = 9e15
+local LARGEST_TIME = 2 ^ 62
+local LARGEST_ID = '18446744073709551615'
+local LONGEST_RENEWED = DAY
+local LONGEST_FIXED = 50 * 366 * DAY
+
+local format, match, sub, tonumber = string.format, string.match, string.sub, tonumber
+local max, min, floor = math.max, math.min, math.floor
+
+-- What this call knows. main() sets each before it is read.
+local request -- the agent's arguments
+local now -- Redis's clock, which never goes back within an epoch
+local group -- the field of that name, which every version of the agent reads and writes
+local extra -- the field of that name: what group has no room for
+local run -- what the ops of this call have done so far
+
+local function get(field)
+  return redis.call('HGET', KEYS[1], field) or ''
+end
+
+local function set(field, value)
+  redis.call('HSET', KEYS[1], field, value)
+end
+
+local function delete(field)
+  redis.call('HDEL', KEYS[1], field)
+end
+
+-- Publishing may be denied. Waiters then find out by their next call.
+local function publish(message)
+  redis.pcall('PUBLISH', KEYS[1], message)
+end
+
+-- Ids are too long for Lua's numbers, so they stay text.
+local function is_id(digits)
+  return #digits < #LARGEST_ID or (#digits == #LARGEST_ID and digits <= LARGEST_ID)
+end
+
+-- A list of ids has a comma before and after each.
+local NOBODY = ','
+
+local function includes(list, id)
+  return string.find(list, ',' .. id .. ',', 1, true)
+end
+
+local function without(list, id)
+  local first, last = includes(list, id)
+  return first and sub(list, 1, first) .. sub(list, last + 1) or list
+end
+
+-- Every field but format and group starts with these four parts, so that one sweep serves all.
+local function expiring(state, token, length, rest)
+  return format('%s\t%d\t%d\t%d\t%s', state, token, now + length, length, rest)
+end
+
+---- The group's own fields
+
+local function read_group(text)
+  local epoch, held_back, clock, counter, longest, longest_at, restoring_until, cursor, counts, server_id =
+    match(text, '^(%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+ %d+) (%S*)')
+  counter, longest = tonumber(counter or 0), tonumber(longest or 0)
+  if not (epoch and is_id(epoch) and is_id(cursor) and counter < LARGEST_TOKEN and longest <= LONGEST_RENEWED) then
+    return { counter = 0, longest = 0, counts = '0 0' }
+  end
+  return {
+    epoch = epoch, held_back = held_back == '1', clock = tonumber(clock), counter = counter, longest = longest,
+    longest_at = min(tonumber(longest_at), now), restoring_until = min(tonumber(restoring_until), now + longest),
+    cursor = cursor, server_id = server_id,
+    counts = counts, -- only older agents use these two
+  }
+end
+
+local EXTRA = '^e\t0\t%d+\t%d+\t(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) ([%d,]+) '
+  .. '(%d+) (%d+) ([%d,]+)\t(.*)'
+
+-- An older agent's releases leave no tombstones, so nobody copies until it has been gone for a lease.
+local function no_copiers()
+  return { { id = '0', expires = now + group.longest }, { id = '0', expires = now + group.longest } }
+end
+
+local function read_extra(text)
+  local clock, swept_at, page, is_page_open, copied, first, first_until, second, second_until, shorter, raised_at,
+    raisers, roster_version, member_count, successors, cause = match(text, EXTRA)
+  if not clock or #page > 16 or #copied > 16 or #roster_version > 16 or #member_count > 8 then
+    -- The journal starts from a number that no copier can be at.
+    return {
+      swept_at = 0, page = now, is_page_open = false, copied = group.counter, copiers = no_copiers(),
+      shorter = 0, raised_at = 0, raisers = UNKNOWN_RAISERS, cause = '',
+      roster_version = now, member_count = 0, successors = NOBODY,
+    }
+  end
+  local read = {
+    swept_at = min(tonumber(swept_at), now), page = tonumber(page), is_page_open = is_page_open == '1',
+    copied = tonumber(copied),
+    copiers = {
+      { id = first, expires = min(tonumber(first_until), now + group.longest) },
+      { id = second, expires = min(tonumber(second_until), now + group.longest) },
+    },
+    shorter = min(tonumber(shorter), group.longest), raised_at = min(tonumber(raised_at), now), raisers = raisers,
+    cause = group.held_back and cause or '',
+    roster_version = tonumber(roster_version), member_count = tonumber(member_count), successors = successors,
+  }
+  -- An older agent moves the clock in group only, and keeps no journal. A missing page says so.
+  if tonumber(clock) ~= group.clock then
+    read.page, read.is_page_open, read.copied, read.raisers = read.page + 1, false, group.counter, UNKNOWN_RAISERS
+    read.copiers = no_copiers()
+  end
+  return read
+end
+
+-- Also sets the fields and values that it is given, and returns how many of all those were new.
+local function save_group(...)
+  local group_text = format(
+    '%s %d %d %d %d %d %d %s %s %s',
+    group.epoch, group.held_back and 1 or 0, now, group.counter, group.longest, group.longest_at,
+    group.restoring_until, group.cursor, group.counts, group.server_id
+  )
+  local first, second = extra.copiers[1], extra.copiers[2]
+  local extra_text = expiring('e', 0, UNUSED_LIFE, format(
+    '%d %d %d %d %d %s %d %s %d %d %d %s %d %d %s\t%s',
+    now, extra.swept_at, extra.page, extra.is_page_open and 1 or 0, extra.copied,
+    first.id, first.expires, second.id, second.expires, extra.shorter, extra.raised_at, extra.raisers,
+    extra.roster_version, extra.member_count, extra.successors, extra.cause
+  ))
+  return redis.call('HSET', KEYS[1], 'group', group_text, 'extra', extra_text, ...)
+end

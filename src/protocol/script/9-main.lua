@@ -1,0 +1,100 @@
+-- One call of one agent: checks that the group's history is unbroken, then runs a batch of ops.
+
+local HEADER = 24
+local ARITY = {
+  acquire = 8, confirm = 6, renew = 7, restore = 9, bury = 4, release = 5, extend = 6, revoke = 4, peek = 1,
+  nominate = 2, register = 3, scan = 1, follow = 1, members = 0, rank = 1,
+}
+
+-- codec::Context, wire::EpochEvidence and wire::Request say what each means. Zero stands for none.
+local function read_request()
+  local args = ARGV
+  return {
+    server_id = args[1], server_id_is_fresh = args[2] == '1',
+    unproven = args[3] == '1', by_fingerprint = args[4] == '1',
+
+    epoch = args[5], retired_epochs = args[6], longest = tonumber(args[7]), waited = tonumber(args[8]),
+    token_ceiling = tonumber(args[9]), last_seen = tonumber(args[10]), trusted_for_longest = tonumber(args[11]),
+    trusted_for_lease = tonumber(args[12]), not_after = tonumber(args[13]),
+
+    next_epoch = args[14], agent = args[15], holder = args[16], lease = tonumber(args[17]),
+    highest_token = tonumber(args[18]), observed = args[19], write_backs = args[20],
+    membership = args[21], leaving = args[21] == 'leave', description = args[22],
+    sweep = tonumber(args[23]), capacity = tonumber(args[24]),
+  }
+end
+
+local function run_ops()
+  local outcomes, at = {}, HEADER + 1
+  while ARGV[at] do
+    local op = ARGV[at]
+    outcomes[#outcomes + 1] = ops[op](unpack(ARGV, at + 1, at + ARITY[op]))
+    at = at + ARITY[op] + 1
+  end
+  return outcomes
+end
+
+-- A member's lease is renewed in the same write as the group's fields, so that it costs no command.
+local function save_all()
+  if request.description == '' then
+    save_group()
+    return
+  end
+  local is_new = save_group(member_field(request.agent), expiring('m', 0, request.lease, request.description)) > 0
+  if is_new and request.membership == 'renew' then -- it had been dropped
+    announce_member()
+    save_group()
+  end
+end
+
+local function main()
+  -- A full Redis refuses a script's first growing write, but none after another write.
+  delete('')
+  local time = redis.call('TIME')
+  now = tonumber(time[1]) * SECOND + tonumber(time[2])
+  local stored = redis.call('HMGET', KEYS[1], 'format', 'group', 'extra', 'server')
+  local stored_format, stored_group = stored[1], stored[2]
+  if stored_format ~= FORMAT and match(stored_format or '', '^%d+$') then
+    return redis.error_reply('FORMAT ' .. stored_format)
+  end
+  request, run = read_request(), { changed = {} }
+  group = read_group(stored_format == FORMAT and stored_group or '')
+  extra = read_extra(stored[3] or '')
+  if group.epoch and has_other_server_id() and not request.server_id_is_fresh then
+    -- The agent's reading may be the older one. If it replaced the stored id, agents would fight over it.
+    return 0
+  end
+
+  check_history(stored[4] or '')
+  if stored_group and not group.clock then
+    extra.cause = 'unreadable\t' .. (stored_format == FORMAT and 'group' or 'format')
+  end
+  track_longest_lease()
+  if group.held_back then
+    advance_hold_back()
+  end
+  if request.membership == 'announce' then
+    set(member_field(request.agent), expiring('m', 0, request.lease, request.description))
+  end
+  if request.membership == 'announce' or request.leaving then
+    announce_member()
+  end
+
+  local outcomes = run_ops()
+
+  if request.sweep > 0 and request.trusted_for_lease > 0 and may_grant() then
+    sweep(request.sweep)
+  end
+  local observed = load(request.observed)
+  if #run.changed > 0 then
+    save_journal()
+  end
+  local journal_page = is_copier() and extra.page or 0
+  save_all()
+  return {
+    now, group.epoch, group.held_back and 1 or 0, extra.cause, group.longest, group.counter, journal_page,
+    extra.roster_version, extra.member_count, extra.successors, observed and observed.text or '', outcomes,
+  }
+end
+
+return main()

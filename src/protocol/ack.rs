@@ -16,6 +16,13 @@ pub struct Exchange {
     pub server_now: ServerTime,
 }
 
+impl Exchange {
+    /// Whether the server was the primary so lately that no successor can have ended a hold-back.
+    pub fn is_fresh(self, timing: Timing) -> bool {
+        self.received < self.checked + timing.fresh_check()
+    }
+}
+
 /// A server's word that it stores the lease for this agent.
 #[derive(Clone, Copy)]
 pub struct Ack {

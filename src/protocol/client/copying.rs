@@ -4,13 +4,23 @@ use super::LeaseClient;
 use crate::protocol::ack::Exchange;
 use crate::protocol::acquisition::Loss;
 use crate::protocol::fixed::OwnLease;
-use crate::protocol::ids::{AcquisitionId, Owner, Token};
+use crate::protocol::ids::{AcquisitionId, Owner, Page, Token};
 use crate::protocol::wire::{Outcome, Record, Tombstone, Writer};
 
 impl LeaseClient {
+    /// A replaced primary can still store grants that nobody is told of, with tokens above its successor's.
+    /// A copy of one would displace a real lease, so a copier reads only on a fresh check.
+    pub(super) fn plan_copying(&mut self, server: usize, exchange: Exchange, journal: Option<Page>) {
+        let link = &mut self.links[server];
+        link.copies.plan(exchange.received, journal, self.timing);
+        if !exchange.is_fresh(self.timing) && link.copies.next_read().is_some() {
+            link.checks.hasten();
+        }
+    }
+
     pub(super) fn on_read(&mut self, server: usize, exchange: Exchange, outcome: Outcome) {
-        // The epoch ended with this very call, so what it read may lack anything.
-        if !self.links[server].copies.is_copier() {
+        // If the epoch ended with this very call, what it read may lack anything.
+        if !self.links[server].copies.is_copier() || !exchange.is_fresh(self.timing) {
             return;
         }
         let Outcome::Copied(mut read) = outcome else {

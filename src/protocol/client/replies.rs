@@ -42,7 +42,7 @@ impl LeaseClient {
             if was_held_back {
                 self.end_hold_back(server);
             }
-            self.links[server].copies.plan(now, reply.journal, self.timing);
+            self.plan_copying(server, exchange, reply.journal);
         }
     }
 

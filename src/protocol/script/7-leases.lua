@@ -154,6 +154,9 @@ function ops.restore(name, kind, token, length, owner, writer, holder, left, sou
     -- That grant may have come before the loss was noticed. If so, it is about to be given back.
     return group.held_back and is_live(r) and 'U' or 'G'
   end
+  if not group.held_back and is_live(r) and r.expires >= restored.expires then
+    return 'G' -- what is there was promised too, and keeps others out for longer
+  end
   -- After the hold-back, others may have had a lock and released it. A claim counts however late it is.
   if group.held_back or is_claim(name) or (source == 'joining' and may_promise()) then
     replace(name, r, restored)

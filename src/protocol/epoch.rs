@@ -6,7 +6,7 @@ use super::clock::{Pace, ServerClock};
 use super::ids::{Epoch, Token};
 use super::margins::{DRIFT, FASTEST_GRANT};
 use super::time::{Moment, ServerTime, Timing, micros};
-use super::wire::{EpochEvidence, HoldBack, Reply};
+use super::wire::{EpochEvidence, HoldBack, Reply, TokenSeries};
 
 /// An address that swings back to an earlier server shows one of these again.
 const RETIRED_EPOCHS_KEPT: usize = 4;
@@ -31,10 +31,10 @@ struct LastReply {
 
 impl LastReply {
     /// A token follows the clock or the one before, and a deposed primary grants for one more lease.
-    fn token_ceiling(&self, now: Moment) -> Token {
+    fn token_ceiling(&self, now: Moment, tokens: TokenSeries) -> Token {
         let span = now.since(self.asked) + self.longest;
         let by_clock = self.now + span + DRIFT.of(span);
-        let by_count = self.highest_token.0 + micros(span) / micros(FASTEST_GRANT);
+        let by_count = self.highest_token.0 + micros(span) / micros(FASTEST_GRANT) * tokens.step;
         Token(by_clock.0.max(by_count))
     }
 }
@@ -57,14 +57,14 @@ impl EpochTracker {
     /// `checked` is the start of the last check that found this server to be the primary. A server that
     /// was replaced after that never sees the renewals and write-backs that go to its successor. So
     /// neither a hold-back nor a lease counts as having run out past the check.
-    pub fn evidence(&self, now: Moment, checked: Moment, timing: Timing) -> EpochEvidence {
+    pub fn evidence(&self, now: Moment, checked: Moment, tokens: TokenSeries, timing: Timing) -> EpochEvidence {
         let Some(last) = &self.last else { return EpochEvidence::default() };
         EpochEvidence {
             epoch: Some(last.epoch),
             retired_epochs: self.retired.clone(),
             last_seen: Some(last.now),
             longest: last.longest,
-            token_ceiling: Some(last.token_ceiling(now)),
+            token_ceiling: Some(last.token_ceiling(now, tokens)),
             waited: self.hold_back.as_ref().map_or(Duration::ZERO, |hold_back| checked.since(hold_back.seen)),
             trusted_for_longest: self.clock.for_longest.trusted(checked),
             trusted_for_lease: self.clock.for_lease.trusted(checked),
@@ -132,8 +132,8 @@ mod tests {
         };
         let mut tracker = EpochTracker::default();
         tracker.learn(Moment(0), Moment(0), &reply, timing);
-        let now = Moment(10_000_000);
-        assert!(tracker.evidence(now, Moment(4_999_999), timing).waited < timing.lease);
-        assert_eq!(tracker.evidence(now, Moment(5_000_000), timing).waited, timing.lease);
+        let (now, tokens) = (Moment(10_000_000), TokenSeries { offset: 0, step: 1 });
+        assert!(tracker.evidence(now, Moment(4_999_999), tokens, timing).waited < timing.lease);
+        assert_eq!(tracker.evidence(now, Moment(5_000_000), tokens, timing).waited, timing.lease);
     }
 }

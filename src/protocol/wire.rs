@@ -309,6 +309,14 @@ pub struct EpochEvidence {
     pub not_after: Option<ServerTime>,
 }
 
+/// Which tokens a server may issue: those that leave `offset` when divided by `step`. A quorum's servers
+/// each get their own, so that two claims of one job do not share a token, by which they are given back.
+#[derive(Clone, Copy, Debug)]
+pub struct TokenSeries {
+    pub offset: u64,
+    pub step: u64,
+}
+
 /// What an agent has to write back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteBacks {
@@ -338,6 +346,7 @@ pub struct Request {
     pub agent: AgentId,
     pub lease: Duration,
     pub highest_token: Option<Token>,
+    pub tokens: TokenSeries,
     /// The lease whose record the reply shows.
     pub observed: Name,
     pub write_backs: WriteBacks,

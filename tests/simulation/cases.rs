@@ -105,6 +105,20 @@ fn a_write_back_outlasts_a_grant_that_was_made_before_the_failover_was_seen() {
     });
 }
 
+/// The follower wakes still connected to the old primary, and is granted a brief claim there that it is never told of.
+#[test]
+fn an_untold_grant_on_a_replaced_primary_is_not_copied_over_a_real_claim() {
+    play(&equals(), 2, |world, at| {
+        let wakes = at + 3 * LEASE;
+        world.plan(at, Fault::Snapshot { server: 0 });
+        world.plan(at, Fault::Freeze { agent: 1, until: wakes });
+        ask(world, 1, at + 1, claim(LEASE + LEASE / 5));
+        world.plan(at + LEASE / 100, Fault::Failover { server: 0 });
+        ask(world, 0, at + 3 * LEASE / 2, claim(LONG));
+        ask(world, 1, wakes + 3 * LEASE / 2, claim(LONG));
+    });
+}
+
 /// The follower hears nothing that is published, so it learns of the longer lease only with its next call.
 #[test]
 fn a_longer_lease_is_not_relied_on_before_the_others_know_of_it() {

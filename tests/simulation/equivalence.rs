@@ -81,6 +81,7 @@ fn request(rng: &mut Rng, last: Option<&Reply>, now: u64, tokens: &[Token]) -> R
         agent: AgentId(rng.u64(1..4)),
         lease: span(pick(rng, &[SECOND, SECOND, 2 * SECOND])),
         highest_token: Some(pick(rng, tokens)),
+        tokens: TokenSeries { offset: rng.u64(..3), step: 3 },
         observed: LEADER.into(),
         write_backs: pick(rng, &[WriteBacks::None, WriteBacks::None, WriteBacks::IfNeeded, WriteBacks::Pending]),
         membership: if leaves { Membership::Leave } else { rng.choice(memberships).unwrap() },

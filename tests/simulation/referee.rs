@@ -131,6 +131,11 @@ impl Referee {
         self.check_exclusion(name, yes)?;
         // Part 2. Tokens can fall only if the clock goes back and no agent that saw them is there.
         let tokens_rise = self.setup.has_witness || !self.clock_went_back;
+        let shares_token =
+            |(other, holdings): (&Name, &BTreeMap<Token, Holding>)| other != name && holdings.contains_key(&yes.token);
+        if tokens_rise && self.holdings.iter().any(shares_token) {
+            return Err(format!("{name:?}: {yes:?} shares its token with another name"));
+        }
         let holdings = self.holdings.entry(name.clone()).or_default();
         match holdings.get(&yes.token) {
             Some(Holding { promises, has_ended: false, .. })

@@ -7,7 +7,7 @@ use crate::protocol::ids::{AcquisitionId, CommandId, Epoch};
 use crate::protocol::link::{Call, MemberUpdate, Sent};
 use crate::protocol::outbox::Access;
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{CAPACITY, Membership, Name, Op, Priority, Request, WriteBacks};
+use crate::protocol::wire::{CAPACITY, Membership, Name, Op, Priority, Request, TokenSeries, WriteBacks};
 
 /// Keeps one script run to a millisecond or two.
 const OPS_PER_CALL: usize = 128;
@@ -104,8 +104,10 @@ impl LeaseClient {
         if batch.ops.is_empty() && !link.view.is_stale(now) && link.member_update.is_none() {
             return None;
         }
+        let tokens = TokenSeries { offset: server as u64, step: self.quorum.servers as u64 };
         let request = Request {
-            evidence: link.view.epoch.evidence(now, confirmation.started, self.timing),
+            evidence: link.view.epoch.evidence(now, confirmation.started, tokens, self.timing),
+            tokens,
             agent: self.agent,
             lease: self.timing.lease,
             highest_token: self.highest_token,

@@ -53,7 +53,7 @@ impl LeaseClient {
         }
     }
 
-    /// In a quorum, a rival's losing attempt can have had the same token, so the owner must match too.
+    /// The owner tells it from a rival's losing attempt on a quorum.
     fn find_own(&self, name: &str, token: Token, owner: Owner) -> Option<(AcquisitionId, &OwnLease)> {
         let id = self.find_held(name, token)?;
         self.own.get(&id).filter(|own| own.kept.lease.owner == owner).map(|own| (id, own))

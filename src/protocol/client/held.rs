@@ -30,7 +30,7 @@ impl LeaseClient {
             let rest = self.held(*id).0.strip_prefix(name);
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('\t'))
         });
-        // In a quorum, two leases can share a token.
+        // Two leases can share a token, if a quorum's agents list its servers in different orders.
         named.next().filter(|_| named.next().is_none())
     }
 

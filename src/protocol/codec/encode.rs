@@ -44,7 +44,7 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
         Membership::Announce(description) => command.arg("announce").arg(&**description),
         Membership::Leave => command.arg("leave").arg(""),
     };
-    command.arg(request.sweep).arg(request.capacity);
+    command.arg(request.sweep).arg(request.capacity).arg(request.tokens.offset).arg(request.tokens.step);
     for op in &request.ops {
         push_op(&mut command, op);
     }

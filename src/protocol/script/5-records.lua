@@ -46,7 +46,7 @@ local function save(name, r)
   r.text = encode(r)
   local field = index_field(name, r.token)
   if field then
-    -- In a quorum two claims can share a token. It then finds neither.
+    -- Should two claims of a quorum share a token, it finds neither.
     local target = (indexed_name(field) or name) == name and name or ''
     redis.call('HSET', KEYS[1], name, r.text, field, format('i\t0\t%d\t%d\t%s', r.expires, r.length, target))
   else

@@ -44,7 +44,8 @@ end
 
 -- Rule 6. This is the only place where a token is made.
 local function grant(name, before, kind, length, owner, age)
-  group.counter = max(group.counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
+  local least = max(group.counter + 1, now < LAST_TOKEN_FROM_CLOCK and now or 0)
+  group.counter = least + (request.token_offset - least) % request.token_step
   if kind ~= 'r' then
     rely_on_hold_back(length)
   end

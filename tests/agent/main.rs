@@ -19,6 +19,7 @@ mod kvrocks;
 mod limits;
 mod locks;
 mod log;
+mod manual;
 mod members;
 mod once;
 mod reload;

@@ -67,6 +67,32 @@ paths:
           description: Unnamed events.
           content:
             text/event-stream: {schema: {$ref: "#/components/schemas/Classic"}}
+  /members:
+    get:
+      summary: The group's agents
+      responses:
+        "200":
+          description: In order of name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [members]
+                additionalProperties: false
+                properties:
+                  members:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, ready, standby, priority, version]
+                      additionalProperties: false
+                      properties:
+                        name: {type: string}
+                        ready: {type: boolean}
+                        standby: {type: boolean}
+                        priority: {type: integer}
+                        version: {type: string}
+        "503": {$ref: "#/components/responses/Problem"}
   /once/{job}:
     parameters:
       - {name: job, in: path, required: true, schema: {type: string, maxLength: 256}}

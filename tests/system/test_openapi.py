@@ -60,7 +60,7 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
     flags = ["--redis", redis.url, "--lease", "2s", "--config", job_file]
     first = leader([lab.agent("a", *flags)])
     second, ask = lab.agent("b", *flags), checker.ask
-    for path in ["/leader", "/", "/sse", "/healthz", "/readyz", "/metrics"]:
+    for path in ["/leader", "/", "/sse", "/healthz", "/readyz", "/metrics", "/members"]:
         ask(first, f"GET {path}", 200)
     ask(first, "GET /leader", 200, Accept="text/event-stream")
     ask(second, "GET /leader?wait=10ms", 503)
@@ -71,6 +71,9 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
     eventually("a run", lambda: first.ask("GET /status")[1]["jobs"][0]["last_success"])
     ask(first, "GET /status", 200)
     ask(second, "POST /once/job?cron=@yearly", 409)
+    for replayed in [False, True]:
+        answer = ask(first, "POST /once/mail?key=k&keep=1m", 200, **{"Idempotency-Key": "retry"})
+        assert answer.get("replayed", False) == replayed
     ask(second, "POST /locks/db?ttl=1m", 409)
     for status in [200, 409]:
         ask(second, f"PUT /locks/db?token={lock}&ttl=1m", status)
@@ -95,6 +98,7 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
     ask(first, "POST /locks/a?ttl=1m", 507)
     redis.kill()
     ask(first, "POST /leader/transfer?to=c", 503)
+    ask(first, "GET /members", 503)
     for line in [
         "POST /once/a?every=1m",
         "DELETE /once/a?token=1",

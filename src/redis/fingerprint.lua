@@ -1,4 +1,4 @@
--- This process's fingerprint, as lease.lua computes it. A Lua that shows no address has none.
+-- This process's fingerprint, as the script computes it. A Lua that shows no address has none.
 local shown = tostring(redis.call)
 if not redis.sha1hex or not string.find(shown, '%x%x%x%x%x') then
   return false

@@ -1,4 +1,4 @@
--- Empties the scratch hash of `tenure check`, and tries the commands that lease.lua needs only
+-- Empties the scratch hash of `tenure check`, and tries the commands that the script needs only
 -- now and then. Returns whether it may publish.
 local cursor = '0'
 repeat

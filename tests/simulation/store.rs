@@ -162,7 +162,7 @@ impl Interpreter {
         lua.globals().set("KEYS", ["key"])?;
         // Redis defines the script's functions afresh for each call. Doing it once saves much of the time.
         let definitions = script::SOURCE.strip_suffix("()\n").expect("the script ends by calling main");
-        let script = lua.load(definitions).set_name("lease.lua").call(())?;
+        let script = lua.load(definitions).set_name("script").call(())?;
         Ok(Self { lua, script, run })
     }
 

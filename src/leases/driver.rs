@@ -21,6 +21,7 @@ use crate::redis::{Error, Server};
 /// One lost connection that the next try mends is not worth a line in the log.
 const FAILURES_BEFORE_LOGGING: u32 = 2;
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Done {
     Check(Result<Checked, Error>),
     Call { result: Result<Reply, Error>, renews_since: Option<Moment> },

@@ -66,6 +66,7 @@ pub(super) struct Session {
 }
 
 /// How one run of the script ended.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Attempt {
     Answered(Reply),
     ScriptMissing,

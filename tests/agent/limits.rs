@@ -18,6 +18,10 @@ fn claim(agent: &Agent, job: &str, keep: &str, count: usize) -> usize {
     callers.into_iter().sum()
 }
 
+fn fields_but_the_journal(redis: &Redis) -> usize {
+    redis.get::<Vec<String>>("HKEYS tenure:{test}").iter().filter(|field| !field.starts_with('+')).count()
+}
+
 #[test]
 fn alone_the_leader_keeps_its_lease_at_the_limits_through_a_write_back() {
     let maximum = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
@@ -35,14 +39,13 @@ fn alone_the_leader_keeps_its_lease_at_the_limits_through_a_write_back() {
         group[1].ask(&format!("POST /once/job?{scheduled}")).token();
     }
     let held: Vec<_> = (0..10_000).map(|lock| group[0].hold(&format!("lock-{lock}"))).collect();
-    let size = || redis.get::<usize>("HLEN tenure:{test}");
-    let before = size();
+    let before = fields_but_the_journal(&redis);
 
     redis.restart();
     group[1].await_reason("follower");
     assert_eq!(group[1].ask("POST /once/job?key=31-5000").status, 409);
     group.is_undisturbed();
-    assert_eq!(redis.get::<usize>("HLEN tenure:{test}"), before);
+    assert_eq!(fields_but_the_journal(&redis), before);
     assert_eq!(group[0].metric("tenure_locks_held"), 10_000.0);
     assert_eq!(group[1].ask("GET /locks/lock-9999").json["token"], held[9_999].1);
 }

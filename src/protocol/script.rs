@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::margins::{CLOCK_TOLERANCE, DRIFT, HIDDEN_STEP, RENEWED_MARGIN};
+use super::margins::{CLOCK_TOLERANCE, HIDDEN_STEP, RENEWED_MARGIN};
 use super::time::micros;
 
 /// The layout of the group's hash. `docs/architecture.md` describes it.
@@ -35,7 +35,6 @@ pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
         ("CLAIM_FIELDS", format!("'{CLAIM_FIELDS}'")),
         ("INDEXED_FIELDS", format!("'{INDEXED_FIELDS}'")),
         ("CLOCK_TOLERANCE", micros(CLOCK_TOLERANCE).to_string()),
-        ("DRIFT_PERCENT", DRIFT.0.to_string()),
         ("HIDDEN_STEP_PERCENT", HIDDEN_STEP.0.to_string()),
         ("RENEWED_MARGIN_PERCENT", RENEWED_MARGIN.0.to_string()),
     ];

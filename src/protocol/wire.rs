@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::ids::{AgentId, Epoch, ExtensionId, Owner, Page, Ticket, Token};
-use super::margins::{DRIFT, HIDDEN_STEP, RENEWED_MARGIN};
+use super::margins::{HIDDEN_STEP, RENEWED_MARGIN};
 use super::time::ServerTime;
 
 pub type Name = Rc<str>;
@@ -82,12 +82,13 @@ impl Record {
     /// When the script's `has_expired` will let another take it, once the clock has been `watched` that long.
     /// This only says when to ask.
     pub(super) fn free_at(&self, watched: Duration) -> ServerTime {
-        let margin = match self.state {
-            State::Held(Kind::Renewed) | State::Revoked => RENEWED_MARGIN.of(self.length),
-            State::Held(Kind::Fixed) => DRIFT.of(self.length),
-            State::Held(Kind::Paced) | State::Reserved => return self.expires_at,
+        let hidden_step = HIDDEN_STEP.of(watched);
+        let grace = match self.state {
+            State::Held(Kind::Renewed) | State::Revoked => hidden_step.saturating_sub(RENEWED_MARGIN.of(self.length)),
+            State::Held(Kind::Fixed) => hidden_step,
+            State::Held(Kind::Paced) | State::Reserved => Duration::ZERO,
         };
-        self.expires_at + HIDDEN_STEP.of(watched).saturating_sub(margin)
+        self.expires_at + grace
     }
 }
 

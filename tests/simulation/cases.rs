@@ -25,28 +25,37 @@ fn cut_off(world: &mut World, agent: usize, at: Time) {
     world.plan(at, Fault::Cut { agent, server: None, directions: [true, true], until: at + 3 * LEASE });
 }
 
-/// The waiter's clock gains on Redis's, so its trusted time runs ahead and hides a small step.
-fn step_under_a_short_lock(world: &mut World, at: Time) {
-    world.tell(0, at, Happening::Act(Action::Acquire(fixed_lock(LEASE / 4))));
-    world.tell(1, at + LEASE / 50, Happening::Act(Action::Acquire(fixed_lock(LEASE / 4).waiting(Wait::Race))));
-    cut_off(world, 0, at + LEASE / 25);
-    world.plan(at + LEASE / 20, Fault::Step { server: 0, by: 30_000 });
+/// The fast waiter is out of touch for so long that its trusted time runs ahead, and hides a step of Redis's clock.
+fn hide_a_step_before(world: &mut World, expiry: Time) {
+    let (leaves, returns) = (expiry - 5 * LEASE / 2, expiry - LEASE / 3);
+    world.plan(leaves, Fault::Cut { agent: 1, server: None, directions: [true, true], until: returns });
+    cut_off(world, 0, returns - LEASE / 20);
+    cut_off(world, 2, returns - LEASE / 20);
+    world.plan(returns - LEASE / 40, Fault::Step { server: 0, by: LEASE as i64 / 40 });
+    ask(world, 1, returns, fixed_lock(LEASE / 4).waiting(Wait::Race));
 }
 
-fn slow_holder_and_fast_waiter() -> Setup {
-    Setup::scripted(&[SLOW, FAST].map(|clock_rate| AgentSetup { lease: LEASE, clock_rate }), SLOW)
+fn a_fast_waiter_among_slow_clocks() -> Setup {
+    Setup::scripted(&[SLOW, FAST, SLOW].map(|clock_rate| AgentSetup { lease: LEASE, clock_rate }), SLOW)
 }
 
 #[test]
 fn a_step_too_small_to_see_does_not_end_a_short_lock_early() {
-    play(&slow_holder_and_fast_waiter(), 4, step_under_a_short_lock);
+    play(&a_fast_waiter_among_slow_clocks(), 3, |world, at| {
+        let expiry = at + 3 * LEASE;
+        ask(world, 0, expiry - LEASE / 2, fixed_lock(LEASE / 2));
+        hide_a_step_before(world, expiry);
+    });
 }
 
+/// An extension that leaves the end where it is promises nearly all of what is left.
 #[test]
-fn nor_does_it_just_after_a_hold_back() {
-    play(&slow_holder_and_fast_waiter(), 4, |world, at| {
-        world.plan(at - 2 * LEASE, Fault::Flush { server: 0 });
-        step_under_a_short_lock(world, at);
+fn nor_a_long_lock_that_another_agent_extended_near_its_end() {
+    play(&a_fast_waiter_among_slow_clocks(), 3, |world, at| {
+        let expiry = at + 4 * LEASE;
+        ask(world, 0, at, fixed_lock(4 * LEASE));
+        world.tell(2, expiry - LEASE / 2, Happening::Act(Action::Extend { length: LEASE / 10 }));
+        hide_a_step_before(world, expiry);
     });
 }
 

@@ -29,9 +29,8 @@ pub enum Id {
 pub enum Action {
     Stand,
     Acquire(Acquire),
+    /// Extends the fixed lock, with any of its recent tokens.
     Extend {
-        name: Name,
-        token: Token,
         length: Time,
     },
     Release {
@@ -108,9 +107,7 @@ impl World {
                 let name = pick(rng, &[HELD_LOCK, FIXED_LOCK, FIXED_LOCK, KEYS[0]]);
                 Action::Release { name: name.into(), token: self.referee.recent_token(name, rng)? }
             }
-            10..=12 => {
-                Action::Extend { name: FIXED_LOCK.into(), token: self.referee.recent_token(FIXED_LOCK, rng)?, length }
-            }
+            10..=12 => Action::Extend { length },
             13 if leaders_may_leave => Action::Transfer { to: pick(rng, &[Some("a"), Some("b"), Some("c"), None]) },
             14 if rng.u8(..4) == 0 => Action::Rank,
             _ => {
@@ -141,7 +138,9 @@ impl World {
                 Id::Acquisition(agent.client.acquire(now, ask.clone())),
                 Request::Acquire { ask, asked: self.now, token: None },
             ),
-            Action::Extend { name, token, length } => {
+            Action::Extend { length } => {
+                let name = Name::from(FIXED_LOCK);
+                let Some(token) = self.referee.recent_token(&name, &mut self.rng) else { return };
                 self.referee.on_extension_asked(&name, token, self.now, length);
                 (
                     Id::Command(agent.client.submit(Command::Extend {

@@ -112,10 +112,15 @@ local function is_live(r)
   return r and r.state ~= 'v' and r.expires > now
 end
 
--- How long before its expiry the holder's own deadline falls, at the least.
-local function holders_margin(state, length)
-  local percent = state == 'f' and DRIFT_PERCENT or (state == 'r' or state == 'x') and RENEWED_MARGIN_PERCENT
-  return percent and floor(length * percent / 100)
+-- How long past its expiry a record must still be left alone, in case the clock was stepped unseen.
+local function grace(state, length, watched)
+  local hidden_step = floor(watched * HIDDEN_STEP_PERCENT / 100)
+  if state == 'r' or state == 'x' then
+    return max(0, hidden_step - floor(length * RENEWED_MARGIN_PERCENT / 100))
+  elseif state == 'f' then
+    return hidden_step -- its holder's margin is a share of what was left, which may be next to nothing
+  end
+  return 0 -- nobody holds a paced claim or a reservation up to a deadline
 end
 
 -- Rule 5. Only a call that may grant can rely on this.
@@ -124,9 +129,7 @@ local function has_expired(state, expires, length)
   if length <= request.lease then
     watched, trusted = request.lease, request.trusted_for_lease
   end
-  local margin = holders_margin(state, length)
-  local hidden_step = floor(watched * HIDDEN_STEP_PERCENT / 100)
-  return expires + (margin and max(0, hidden_step - margin) or 0) <= min(now, trusted)
+  return expires + grace(state, length, watched) <= min(now, trusted)
 end
 
 local function free(name, r, announce)

@@ -174,9 +174,12 @@ local function shortest_tombstone()
   return 4 * group.longest
 end
 
--- Releases come in any number. Past `share` of the hash's capacity, their tombstones last only a little while.
+-- Releases come in any number. Past a share of the hash's capacity, their tombstones last only a little while.
+local USUAL_SHARE = 1 / 2
+local COPIED_LOCK_SHARE = 1 / 32 -- a lock that only the copiers have needs least
+
 local function bury(name, owner, token, left, share)
-  if left > shortest_tombstone() and redis.call('HLEN', KEYS[1]) > request.capacity * (share or 1 / 2) then
+  if left > shortest_tombstone() and redis.call('HLEN', KEYS[1]) > request.capacity * share then
     left = shortest_tombstone()
   end
   local field = tombstone_field(name, owner)
@@ -191,9 +194,10 @@ local function give_back(name, r, announce, is_ours)
   local outcome = 'D'
   local is_copied = is_fixed(r) and r.token <= extra.copied
   if has_other_keeper or is_copied then
-    -- A copy may be from before the lease was shortened. A lock that only the copiers have needs least.
+    -- A copy may be from before the lease was shortened.
     local left = max(r.expires - now, is_copied and shortest_tombstone() or 0)
-    outcome = bury(name, r.owner, r.token, left, not (has_other_keeper or is_claim(name)) and 1 / 32)
+    local share = (has_other_keeper or is_claim(name)) and USUAL_SHARE or COPIED_LOCK_SHARE
+    outcome = bury(name, r.owner, r.token, left, share)
   end
   free(name, r, announce or has_other_keeper)
   return outcome

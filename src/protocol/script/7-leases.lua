@@ -172,7 +172,7 @@ function ops.bury(name, owner, token, left)
   if r and is_fixed(r) and r.owner == owner and r.token <= tonumber(token) then
     free(name, r, true)
   end
-  return bury(name, owner, tonumber(token), tonumber(left))
+  return bury(name, owner, tonumber(token), tonumber(left), USUAL_SHARE)
 end
 
 -- Once it has been extended, someone was promised it, whatever became of the first caller.
@@ -195,7 +195,7 @@ function ops.release(name, owner, ticket, length, announce)
     end
   end
   if group.held_back and length ~= '0' and not (r and r.owner == owner) then
-    return bury(name, owner, group.counter, tonumber(length)) -- a copier may still write it back
+    return bury(name, owner, group.counter, tonumber(length), USUAL_SHARE) -- a copier may still write it back
   end
   return 'D'
 end
@@ -244,7 +244,7 @@ function ops.revoke(name, token, owner, length)
     elseif not is_ours then
       return 'U'
     end
-    return length == '0' and 'D' or bury(name, owner, token, tonumber(length))
+    return length == '0' and 'D' or bury(name, owner, token, tonumber(length), USUAL_SHARE)
   end
   if (r.state == 'r' or r.state == 'x') and not is_ours then
     -- Its holder may say yes until its deadline.

@@ -36,7 +36,7 @@ pub const HIDDEN_STEP: Percent = Percent(SAMPLE_LIFE * RATE_ERROR.0);
 /// leader is replaced at its expiry with no further wait, and leaves the drift's worth to spare.
 pub const RENEWED_MARGIN: Percent = Percent(HIDDEN_STEP.0 + DRIFT.0);
 
-/// A smaller step of a server's clock starts no hold-back. That is safe, as trusted time ignores all steps.
+/// A smaller step of a server's clock starts no hold-back. Trusted time does not depend on seeing it.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_millis(10);
 
 /// No group is granted leases more often than this, for a whole lease. It bounds the tokens that a

@@ -142,3 +142,17 @@ fn a_longer_lease_is_not_relied_on_before_the_others_know_of_it() {
         ask(world, 0, at + LEASE / 100, Acquire::renewed("l:held").waiting(Wait::Race));
     });
 }
+
+/// Tokens may fall here, as the counter is lost, the clock goes back and every agent is new.
+#[test]
+fn an_agent_that_extends_a_lock_raises_a_lost_counter_to_its_token() {
+    play(&Setup { has_witness: false, ..equals() }, 2, |world, at| {
+        ask(world, 0, at, fixed_lock(LONG));
+        let (soon, returns) = (at + LEASE / 100, at + LEASE);
+        (0..2).for_each(|agent| world.plan(soon, Fault::Crash { agent, until: returns }));
+        world.plan(soon + LEASE / 100, Fault::Step { server: 0, by: -DAY });
+        world.plan(soon + LEASE / 100, Fault::Garbage { server: 0, field: "group" });
+        let extend = Happening::Act(Action::Extend { length: LEASE });
+        world.schedule(returns + 2 * LEASE, Event::Agent { agent: 1, life: 1, happening: extend });
+    });
+}

@@ -54,6 +54,8 @@ impl LeaseClient {
             stored_on,
             refused_by: Servers::default(),
         };
+        // Rule 6: the record may have outlived the server's counter.
+        self.highest_token = self.highest_token.max(Some(grant.token));
         let id = AcquisitionId(self.next_id());
         self.keep(id, own, true);
     }

@@ -28,6 +28,10 @@ impl Batch {
         self.sent.push(sent);
     }
 
+    fn has_register(&self, wanted: &Name) -> bool {
+        self.sent.iter().any(|sent| matches!(sent, Sent::Register { name, .. } if name == wanted))
+    }
+
     fn sweep(&self) -> u64 {
         let (mut made, mut freed, mut routine) = (0_u64, 0, 0);
         for op in &self.ops {
@@ -198,8 +202,9 @@ impl LeaseClient {
     fn add_attempt(&mut self, batch: &mut Batch, server: usize, id: AcquisitionId, now: Moment) {
         let acquisition = &self.acquisitions[&id];
         let Some(op) = acquisition.op(server, now) else { return };
-        if acquisition.grant().is_none() {
-            self.add_register(batch, acquisition.request.name.clone(), Access::Read);
+        let name = &acquisition.request.name;
+        if acquisition.grant().is_none() && self.registers.get(name).is_some() && !batch.has_register(name) {
+            self.add_register(batch, name.clone(), Access::Read);
         }
         batch.push(op, Sent::Attempt { id, owner: acquisition.owner });
         let may_hold = &mut self.acquisition(id).votes[server].may_hold;

@@ -124,6 +124,8 @@ fn an_untold_grant_on_a_replaced_primary_is_not_copied_over_a_real_claim() {
         ask(world, 1, at + 1, claim(LEASE + LEASE / 5));
         world.plan(at + LEASE / 100, Fault::Failover { server: 0 });
         ask(world, 0, at + 3 * LEASE / 2, claim(LONG));
+        // Its first check is lost, so it goes on calling the old primary for a while.
+        world.plan(wakes - 1, Fault::Cut { agent: 1, server: None, directions: [true, false], until: wakes + 1 });
         ask(world, 1, wakes + 3 * LEASE / 2, claim(LONG));
     });
 }

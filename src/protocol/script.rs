@@ -38,7 +38,11 @@ pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
         ("HIDDEN_STEP_PERCENT", HIDDEN_STEP.0.to_string()),
         ("RENEWED_MARGIN_PERCENT", RENEWED_MARGIN.0.to_string()),
     ];
-    constants.map(|(name, value)| format!("local {name} = {value}\n")).concat() + &PARTS.concat()
+    let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
+    let (shared, rest) = (PARTS[0], PARTS[1..].concat());
+    // Redis defines every function anew for each call, and Lua searches a list for each outer local that one uses.
+    // Nested like this, the locals that most of them use are found once, which more than halves that time.
+    format!("{constants}{shared}local function define_main()\n{rest}end\nreturn define_main()()\n")
 });
 
 pub(super) static HASH: LazyLock<String> = LazyLock::new(|| sha1_smol::Sha1::from(&*SOURCE).digest().to_string());

@@ -98,4 +98,4 @@ local function main()
   }
 end
 
-return main()
+return main

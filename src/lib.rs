@@ -19,7 +19,7 @@ mod process;
 pub mod claims;
 mod election;
 mod health;
-mod jobs;
+pub mod jobs;
 mod locks;
 mod members;
 pub mod schedule;

@@ -40,6 +40,11 @@ pub fn show(duration: Duration) -> String {
     format!("{signed:#}").replace(' ', "")
 }
 
+/// Takes yes, no, on and off too.
+pub fn switch(text: &str) -> Result<bool, String> {
+    serde_saphyr::from_str(text).map_err(|_| "must be true or false".into())
+}
+
 /// Control characters separate the parts of a stored field, and would break lines in a log.
 pub fn name(text: &str) -> Result<String, String> {
     if text.is_empty() {

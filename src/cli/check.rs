@@ -31,8 +31,10 @@ pub async fn run(options: &redis::Options, probe: Option<&Probe>, jobs: &[Job]) 
         print(&format!("\n{app}"))?;
     }
     for job in jobs {
-        let times = std::iter::successors(job.schedule.next(clock::wall()), |time| job.schedule.next(*time));
-        let times: Vec<_> = times.take(RUNS_SHOWN).map(|time| job.schedule.show(time)).collect();
+        let times = std::iter::successors(job.definition.schedule.next(clock::wall()), |time| {
+            job.definition.schedule.next(*time)
+        });
+        let times: Vec<_> = times.take(RUNS_SHOWN).map(|time| job.definition.schedule.show(time)).collect();
         print(&format!("\nJob {} runs next at\n  {}", job.name, times.join("\n  ")))?;
     }
     let (usable, all) = (inspection.servers.iter().flatten().count(), inspection.servers.len());

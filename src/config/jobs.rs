@@ -1,7 +1,6 @@
 //! Jobs as the config file writes them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method};
@@ -10,17 +9,11 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use crate::client::Endpoint;
-use crate::jobs::Job;
-use crate::schedule::{Cron, Schedule};
+use crate::jobs::{Definition, Job, MOST_JOBS, Request};
 use crate::text;
 
-const MOST_JOBS: usize = 100;
 /// Far more than servers take, and far fewer than would overflow a `HeaderMap`.
 const MOST_HEADERS: usize = 1000;
-const MOST_RETRIES: u32 = 100;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
-const DEFAULT_STARTING_DEADLINE: Duration = Duration::from_secs(3600);
-const SHORTEST: Duration = Duration::from_millis(100);
 const SET_BY_THE_AGENT: [&str; 4] = ["idempotency-key", "tenure-token", "content-length", "transfer-encoding"];
 
 #[derive(Deserialize)]
@@ -59,23 +52,11 @@ pub fn check(entries: Vec<JobEntry>, yaml: &str) -> Result<Vec<Job>, String> {
 
 impl JobEntry {
     fn check(self, yaml: &str) -> Result<Job, String> {
-        let duration = |key: &str, text: &Option<String>| {
-            text.as_deref()
-                .map(|text| text::duration_from(text, SHORTEST).map_err(|why| format!("{key} {why}")))
-                .transpose()
-        };
-        let schedule = match (&self.cron, duration("every", &self.every)?) {
-            (Some(cron), None) => Schedule::Cron(Box::new(Cron::parse(cron, self.time_zone.as_deref())?)),
-            (None, Some(_)) if self.time_zone.is_some() => return Err("timeZone goes with cron, not with every".into()),
-            (None, Some(period)) => Schedule::Every(period),
-            _ => return Err("give either cron or every".into()),
-        };
+        let definition = Definition::parse(|key| self.value_of(key))?;
         let method = self.method.as_deref().unwrap_or("POST").trim().to_ascii_uppercase();
         let known = [Method::POST, Method::PUT, Method::PATCH, Method::GET, Method::DELETE];
         let body = self.body.map(|body| body_text(body, yaml)).unwrap_or_default();
-        Ok(Job {
-            name: text::name(self.name.trim()).map_err(|why| format!("name {why}"))?,
-            schedule,
+        let request = Request {
             url: Endpoint::parse(&self.url).map_err(|why| format!("url {why}"))?,
             method: known
                 .into_iter()
@@ -83,25 +64,23 @@ impl JobEntry {
                 .ok_or("method must be POST, PUT, PATCH, GET or DELETE")?,
             headers: headers(self.headers.unwrap_or_default(), &body)?,
             body: body.into(),
-            timeout: duration("timeout", &self.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
-            retries: self.retries.as_deref().map_or(Ok(0), retries)?,
-            leader_only: self.leader_only.as_deref().map_or(Ok(false), leader_only)?,
-            starting_deadline: duration("startingDeadline", &self.starting_deadline)?
-                .unwrap_or(DEFAULT_STARTING_DEADLINE),
-        })
+            is_async: false,
+        };
+        Ok(Job { name: text::name(self.name.trim()).map_err(|why| format!("name {why}"))?, definition, request })
     }
-}
 
-fn retries(text: &str) -> Result<u32, String> {
-    match serde_saphyr::from_str(text) {
-        Ok(count @ ..=MOST_RETRIES) => Ok(count),
-        _ => Err(format!("retries must be a whole number from 0 to {MOST_RETRIES}")),
+    fn value_of(&self, key: &str) -> Option<String> {
+        match key {
+            "cron" => self.cron.clone(),
+            "timeZone" => self.time_zone.clone(),
+            "every" => self.every.clone(),
+            "startingDeadline" => self.starting_deadline.clone(),
+            "timeout" => self.timeout.clone(),
+            "retries" => self.retries.clone(),
+            "leaderOnly" => self.leader_only.clone(),
+            _ => None,
+        }
     }
-}
-
-/// Takes yes, no, on and off too, which the rest of the file reads as text.
-fn leader_only(text: &str) -> Result<bool, String> {
-    serde_saphyr::from_str(text).map_err(|_| "leaderOnly must be true or false".into())
 }
 
 /// A mapping or a list is sent as JSON, and anything else as it was written.

@@ -9,17 +9,12 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::time::{sleep, timeout};
 
 use super::{Job, Outcome};
-use crate::client::{self, Sender};
+use crate::client::Sender;
 use crate::protocol::Token;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const NOT_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'@');
-
-pub async fn connect(job: &Job) -> Option<Sender> {
-    client::speak(timeout(CONNECT_TIMEOUT, job.url.connect()).await.ok()?.ok()?).await.ok()
-}
 
 /// Sends the request, and again after a failure as far as `retries` and `may_retry` allow.
 pub async fn deliver(
@@ -30,7 +25,7 @@ pub async fn deliver(
     may_retry: impl Fn() -> bool,
 ) -> (Outcome, Option<u16>) {
     let mut result = send(job, sender, scheduled, token).await;
-    for retry in 0..job.retries {
+    for retry in 0..job.definition.retries {
         // After a timeout the app may still be at work, and a retry would overlap it.
         if result.0 != Outcome::Failed {
             break;
@@ -39,7 +34,7 @@ pub async fn deliver(
         if !may_retry() {
             break;
         }
-        if let Some(sender) = connect(job).await {
+        if let Ok(sender) = job.request.connect().await {
             result = Some(send(job, sender, scheduled, token).await)
                 .filter(|again| again.0 != Outcome::Undelivered)
                 .unwrap_or(result);
@@ -50,15 +45,16 @@ pub async fn deliver(
 
 async fn send(job: &Job, mut sender: Sender, scheduled: Timestamp, token: Token) -> (Outcome, Option<u16>) {
     let key = format!("{}@{scheduled}", utf8_percent_encode(&job.name, NOT_IN_A_HEADER));
-    let (Ok(mut request), Ok(key)) =
-        (job.url.request(job.method.clone(), job.url.path(), job.body.clone()), HeaderValue::try_from(key))
-    else {
+    let (Ok(mut request), Ok(key)) = (
+        job.request.url.request(job.request.method.clone(), job.request.url.path(), job.request.body.clone()),
+        HeaderValue::try_from(key),
+    ) else {
         return (Outcome::Undelivered, None);
     };
     let headers = request.headers_mut();
     // Some servers refuse a POST that does not state its length.
-    headers.insert(hyper::header::CONTENT_LENGTH, job.body.len().into());
-    headers.extend(job.headers.clone());
+    headers.insert(hyper::header::CONTENT_LENGTH, job.request.body.len().into());
+    headers.extend(job.request.headers().await.unwrap_or_default());
     headers.insert("idempotency-key", key);
     headers.insert("tenure-token", token.0.into());
     let exchange = async {
@@ -77,5 +73,5 @@ async fn send(job: &Job, mut sender: Sender, scheduled: Timestamp, token: Token)
         }
         (if status.is_success() { Outcome::Succeeded } else { Outcome::Failed }, Some(status.as_u16()))
     };
-    timeout(job.timeout, exchange).await.unwrap_or((Outcome::TimedOut, None))
+    timeout(job.definition.timeout, exchange).await.unwrap_or((Outcome::TimedOut, None))
 }

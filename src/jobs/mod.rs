@@ -1,44 +1,37 @@
 //! Jobs: at each scheduled time, one pod calls its own app.
 
+mod definition;
 mod delivery;
 mod progress;
+mod request;
 mod runner;
 mod turn;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::Duration;
 
-use bytes::Bytes;
-use hyper::{HeaderMap, Method};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+pub use definition::{CatchUp, Definition, MOST_JOBS, OnTimeout};
 pub use progress::{Outcome, Run};
+pub use request::Request;
 
-use crate::client::Endpoint;
 use crate::clock;
 use crate::election::Election;
 use crate::health::Fitness;
 use crate::leases::Leases;
-use crate::schedule::{Schedule, between};
+use crate::schedule::between;
 use crate::wait_group::WaitGroup;
 use progress::Progress;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub name: String,
-    pub schedule: Schedule,
-    pub url: Endpoint,
-    pub method: Method,
-    pub headers: HeaderMap,
-    pub body: Bytes,
-    pub timeout: Duration,
-    pub retries: u32,
-    pub leader_only: bool,
-    pub starting_deadline: Duration,
+    pub definition: Definition,
+    pub request: Request,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,7 +60,7 @@ impl Entry {
         let (job, now) = (Rc::new(job), clock::wall());
         match before {
             None => Self { job, edited: None, first_seen: now },
-            Some(before) if before.job.schedule == job.schedule => Self { job, ..before },
+            Some(before) if before.job.definition.schedule == job.definition.schedule => Self { job, ..before },
             Some(before) => Self { job, edited: Some(now), ..before },
         }
     }
@@ -76,7 +69,12 @@ impl Entry {
     fn due(&self, progress: &Progress) -> Option<Timestamp> {
         let now = clock::wall();
         let open = |time: &Timestamp| *time > progress.done && Some(*time) > self.edited;
-        self.job.schedule.latest(now).filter(open).filter(|time| between(*time, now) <= self.job.starting_deadline)
+        self.job
+            .definition
+            .schedule
+            .latest(now)
+            .filter(open)
+            .filter(|time| between(*time, now) <= self.job.definition.starting_deadline)
     }
 }
 
@@ -130,12 +128,14 @@ impl Jobs {
             let running = progress.last_run.as_ref().filter(|run| run.outcome == Outcome::Running);
             let waiting_since = match running {
                 // A run that outlasts every try's timeout has lost its pod.
-                Some(run) => run.started.checked_add(entry.job.timeout * (entry.job.retries + 1)).ok(),
-                None => entry.job.schedule.next(progress.done.max(entry.edited.unwrap_or_default())),
+                Some(run) => {
+                    run.started.checked_add(entry.job.definition.timeout * (entry.job.definition.retries + 1)).ok()
+                }
+                None => entry.job.definition.schedule.next(progress.done.max(entry.edited.unwrap_or_default())),
             };
             JobStatus {
                 name: entry.job.name.clone(),
-                next_run: entry.job.schedule.next(now),
+                next_run: entry.job.definition.schedule.next(now),
                 last_success: progress.last_success,
                 failing: progress.failing,
                 overdue_ms: waiting_since.map_or(0, |since| between(since, now).as_millis() as u64),
@@ -146,7 +146,7 @@ impl Jobs {
     }
 
     fn may_run(&self, job: &Job) -> bool {
-        self.fitness.get().is_fit() && (!job.leader_only || self.election.grant().is_some())
+        self.fitness.get().is_fit() && (!job.definition.leader_only || self.election.grant().is_some())
     }
 
     fn progress(&self, entry: &Entry) -> Progress {

@@ -73,5 +73,5 @@ impl Jobs {
 
 fn time_to_next_run(job: &Job) -> Duration {
     let now = clock::wall();
-    job.schedule.next(now).map_or(LONGEST_SLEEP, |next| between(now, next))
+    job.definition.schedule.next(now).map_or(LONGEST_SLEEP, |next| between(now, next))
 }

@@ -66,7 +66,7 @@ impl Turn<'_> {
         let pod = self.jobs.election.id.to_string();
         let mut run = Run { scheduled, started: clock::wall(), pod, outcome: Outcome::Undelivered, status: None };
         // Connecting first means that a claim is rarely spent on an app that is not there.
-        if let Some(sender) = delivery::connect(self.job).await {
+        if let Ok(sender) = self.job.request.connect().await {
             run = match self.claim(&run).await {
                 Claim::Won(claim) => self.deliver(run, sender, claim).await,
                 Claim::SpentBy(pod) => Run { pod: pod.to_string(), outcome: Outcome::Interrupted, ..run },
@@ -82,9 +82,10 @@ impl Turn<'_> {
 
     async fn claim(&mut self, run: &Run) -> Claim {
         let (jobs, job) = (self.jobs, self.job);
-        let request = ClaimKind::slot(&job.schedule, run.scheduled, run.started).ask(CLAIM_PREFIX, &job.name);
+        let request =
+            ClaimKind::slot(&job.definition.schedule, run.scheduled, run.started).ask(CLAIM_PREFIX, &job.name);
         let claimed = tokio::select! {
-            claimed = try_for(&jobs.leases, request, job.starting_deadline) => claimed,
+            claimed = try_for(&jobs.leases, request, job.definition.starting_deadline) => claimed,
             _ = self.lock.lost() => return Claim::NotNow,
             () = wait::until([&*jobs.fitness, jobs.election.term_changes()], || !jobs.may_run(job)) => return Claim::NotNow,
         };

@@ -27,7 +27,7 @@ impl Leases {
         let changes = watch::Sender::new(());
         let earlier = self.0.registers.borrow_mut().insert(name.into(), changes.clone());
         debug_assert!(earlier.is_none(), "the register {name} is watched twice");
-        self.change(|client| client.write_register(name.into(), Register::default()));
+        self.change(|client| client.watch_register(name.into()));
         WatchedRegister { leases: self.clone(), name: name.into(), changes, value: PhantomData }
     }
 

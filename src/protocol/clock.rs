@@ -78,6 +78,11 @@ impl ServerClock {
         if length <= self.for_lease.span { &self.for_lease } else { &self.for_longest }
     }
 
+    /// About what the server's clock reads at `moment`.
+    pub fn estimate(&self, moment: Moment) -> Option<ServerTime> {
+        self.latest.map(|sample| ServerTime(moment.0.saturating_add_signed(sample.low.midpoint(sample.high))))
+    }
+
     /// The most that the server's clock can read at `moment`, unless it is stepped.
     pub fn latest_reading(&self, moment: Moment) -> Option<ServerTime> {
         let sample = self.latest?;

@@ -50,6 +50,8 @@ pub struct EpochTracker {
     last: Option<LastReply>,
     retired: Vec<Epoch>,
     hold_back: Option<RunningHoldBack>,
+    /// When this agent first saw the epoch, which is after it began.
+    first_seen: Moment,
     pub clock: ServerClock,
 }
 
@@ -77,7 +79,7 @@ impl EpochTracker {
         if is_new_epoch {
             self.retire_epoch();
             self.clock = ServerClock::default();
-            self.hold_back = None;
+            (self.hold_back, self.first_seen) = (None, now);
         }
         let &Reply { epoch, longest, highest_token, .. } = reply;
         self.last = Some(LastReply { asked: sent, epoch, now: reply.now, longest, highest_token });
@@ -102,6 +104,10 @@ impl EpochTracker {
 
     pub fn hold_back(&self) -> Option<&HoldBack> {
         self.hold_back.as_ref().map(|hold_back| &hold_back.cause)
+    }
+
+    pub fn earlier_leases_end(&self) -> Moment {
+        self.first_seen + self.last.as_ref().map_or(Duration::ZERO, |last| last.longest)
     }
 
     /// When the running hold-back may end. Holders' margins cover the drift.

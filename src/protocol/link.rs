@@ -87,6 +87,7 @@ pub struct Link {
     pub turns: Turns,
     pub copies: Copies,
     pub member_update: Option<MemberUpdate>,
+    pub last_register_read: Name,
     pub call: Option<Call>,
 }
 
@@ -99,6 +100,7 @@ impl Link {
             turns: Turns::new(agent, timing),
             copies: Copies::default(),
             member_update: None,
+            last_register_read: Name::default(),
             call: None,
         }
     }
@@ -112,7 +114,7 @@ impl Link {
     }
 
     pub fn is_writing_back(&self) -> bool {
-        !self.outbox.write_backs.is_empty() || self.copies.is_writing_back()
+        self.outbox.is_writing_back() || self.copies.is_writing_back()
     }
 
     pub fn retry_deferred(&mut self) {

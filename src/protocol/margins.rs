@@ -21,7 +21,7 @@ impl Percent {
 pub const RATE_ERROR: Percent = Percent(1);
 
 /// What is allowed for that difference wherever one clock stands in for another: twice as much.
-/// It is also the part of a fixed lease that its holder gives up.
+/// It is also the part of a fixed lease, or of a run's, that its holder gives up.
 pub const DRIFT: Percent = Percent(2 * RATE_ERROR.0);
 
 /// A sample of a server's clock is carried forward for at most this many of the spans that it proves.

@@ -39,5 +39,6 @@ pub use client::{Event, GroupView, LeaseClient};
 pub use command::{Answer, Command};
 pub use ids::{AcquisitionId, AgentId, CommandId, Epoch, ExtensionId, Owner, Page, Ticket, Token};
 pub use link::ObservedLeader;
+pub use margins::DRIFT;
 pub use registers::Register;
 pub use time::{Moment, ServerTime, Timing};

@@ -12,6 +12,8 @@ const MOST_GIVE_BACKS: usize = 32_768;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     Read,
+    /// The server may lack the version that the agent has.
+    WriteBack,
     Write,
 }
 
@@ -48,7 +50,7 @@ impl Outbox {
 
     /// Whether nothing that other agents wait for is still to be stored.
     pub fn is_flushed(&self) -> bool {
-        let writes_register = self.registers.values().any(|access| *access == Access::Write);
+        let writes_register = self.registers.values().any(|access| *access != Access::Read);
         self.give_backs.is_empty() && self.write_backs.is_empty() && !writes_register
     }
 
@@ -61,6 +63,20 @@ impl Outbox {
     pub fn sync_register(&mut self, name: &Name, access: Access) {
         let queued = self.registers.entry(name.clone()).or_insert(access);
         *queued = access.max(*queued);
+    }
+
+    /// Every write, as a release may follow it, and up to `room` of the rest. Write-backs go before reads.
+    pub fn take_registers(&mut self, room: usize) -> Vec<(Name, Access)> {
+        let mut take = |wanted: Access, most: usize| -> Vec<_> {
+            self.registers.extract_if(.., |_, access| *access == wanted).take(most).collect()
+        };
+        let (writes, write_backs) = (take(Access::Write, usize::MAX), take(Access::WriteBack, room));
+        let reads = take(Access::Read, room - write_backs.len());
+        [writes, write_backs, reads].concat()
+    }
+
+    pub fn is_writing_back(&self) -> bool {
+        !self.write_backs.is_empty() || self.registers.values().any(|access| *access == Access::WriteBack)
     }
 
     pub fn give_back(&mut self, op: Op) {

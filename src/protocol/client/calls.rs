@@ -11,6 +11,8 @@ use crate::protocol::wire::{CAPACITY, Membership, Name, Op, Priority, Request, T
 
 /// Keeps one script run to a millisecond or two.
 const OPS_PER_CALL: usize = 128;
+/// Beside the agent's own writes. One can hold several kilobytes.
+const REGISTERS_PER_CALL: usize = 64;
 /// Searching faster than fields are made keeps the expired ones a small share.
 const SWEEP_PER_ACQUIRE: u64 = 4;
 /// The holder of the observed lease sweeps for the whole group.
@@ -64,20 +66,22 @@ impl LeaseClient {
             link.view.refresh();
         } else {
             link.turns.on_check_passed();
+            // Hints may have been missed.
+            if checked != (Checked::Primary { is_same_connection: true, hears_hints: true }) {
+                self.sync_all_registers(server, Access::Read);
+            }
             self.refresh(server);
         }
     }
 
     /// Follows each check: everything is renewed, confirmed or tried again.
     pub(super) fn refresh(&mut self, server: usize) {
+        self.read_next_register(server);
         let link = &mut self.links[server];
         link.view.refresh();
         link.update_member(MemberUpdate::Renewal);
         link.retry_deferred();
         link.outbox.commands.extend(self.commands.keys());
-        for name in self.registers.names() {
-            link.outbox.sync_register(name, Access::Read);
-        }
         let mut resting = Vec::new();
         for (&id, acquisition) in &self.acquisitions {
             match acquisition.phase {
@@ -131,9 +135,10 @@ impl LeaseClient {
 
     fn write_backs(&self, server: usize) -> WriteBacks {
         let link = &self.links[server];
+        let fits_one_call = self.registers.names().len() <= REGISTERS_PER_CALL;
         if link.is_writing_back() {
             WriteBacks::Pending
-        } else if self.own.is_empty() && link.copies.is_empty() {
+        } else if self.own.is_empty() && link.copies.is_empty() && fits_one_call {
             WriteBacks::None
         } else {
             WriteBacks::IfNeeded
@@ -152,7 +157,7 @@ impl LeaseClient {
     /// Registers go before releases, releases before attempts, and the observed lease before all others.
     fn fill(&mut self, server: usize, now: Moment) -> Batch {
         let mut batch = Batch::default();
-        for (name, access) in std::mem::take(&mut self.links[server].outbox.registers) {
+        for (name, access) in self.links[server].outbox.take_registers(REGISTERS_PER_CALL) {
             self.add_register(&mut batch, name, access);
         }
         let outbox = &mut self.links[server].outbox;

@@ -15,6 +15,16 @@ impl LeaseClient {
         })
     }
 
+    /// Whether the acquisition is still asking, or holds a renewed lease.
+    pub fn is_acquiring_or_holding(&self, id: AcquisitionId) -> bool {
+        self.acquisitions.contains_key(&id)
+    }
+
+    /// The renewed lease that the acquisition holds at `now`.
+    pub fn grant(&self, id: AcquisitionId, now: Moment) -> Option<Grant> {
+        self.acquisitions.get(&id)?.grant().filter(|grant| now < grant.deadline)
+    }
+
     pub(super) fn held(&self, id: AcquisitionId) -> (&Name, Grant) {
         if let Some(own) = self.own.get(&id) {
             return (&own.name, own.grant());

@@ -9,6 +9,7 @@ mod hints;
 mod invariants;
 mod own;
 mod replies;
+mod sharing;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -19,10 +20,9 @@ use super::command::{Answer, PendingCommand};
 use super::fixed::OwnLease;
 use super::ids::{AcquisitionId, AgentId, CommandId, Token};
 use super::link::{Link, MemberUpdate, ObservedLeader};
-use super::outbox::Access;
 use super::quorum::Quorum;
-use super::registers::{Register, Registers};
-use super::time::{Moment, Timing, backoff};
+use super::registers::Registers;
+use super::time::{Moment, ServerTime, Timing, backoff};
 use super::wire::{HoldBack, Name, Priority, Record, Roster};
 use timers::{Timer, Timers};
 
@@ -39,6 +39,7 @@ pub enum Event {
     /// Ends an acquisition, because the group holds too many leases.
     Full(AcquisitionId),
     Answered(CommandId, Answer),
+    /// A later version has come, or a majority has shown the one that the agent has.
     RegisterChanged(Name),
 }
 
@@ -170,6 +171,18 @@ impl LeaseClient {
         self.links.iter().find(|link| link.checks.is_up(now, self.timing)).map(|link| &link.turns.roster)
     }
 
+    /// What Redis's clock reads at `now`. On a quorum, that of the middle server. It guards no lease.
+    pub fn server_time(&self, now: Moment) -> Option<ServerTime> {
+        let mut readings: Vec<_> = self.links.iter().filter_map(|link| link.view.epoch.clock.estimate(now)).collect();
+        readings.sort_unstable();
+        readings.get(readings.len() / 2).copied()
+    }
+
+    /// By then, every renewed lease from before the last loss that this agent has seen is over or written back.
+    pub fn last_loss_over_at(&self) -> Moment {
+        self.links.iter().map(|link| link.view.epoch.earlier_leases_end()).max().unwrap_or_default()
+    }
+
     pub fn is_up(&self, server: usize, now: Moment) -> bool {
         self.links[server].checks.is_up(now, self.timing)
     }
@@ -206,25 +219,6 @@ impl LeaseClient {
         for link in &mut self.links {
             link.update_member(MemberUpdate::News);
         }
-    }
-
-    pub fn register(&self, name: &str) -> Option<&Register> {
-        self.registers.get(name)
-    }
-
-    /// Watches the register `name`, and shares `register` unless the group has a later version.
-    ///
-    /// A register is read with every attempt at the lease of the same name, and is stored before any
-    /// release that follows it. So a new holder has what the last one wrote.
-    pub fn write_register(&mut self, name: Name, register: Register) {
-        for link in &mut self.links {
-            link.outbox.sync_register(&name, Access::Write);
-        }
-        self.registers.write(name, register);
-    }
-
-    pub fn forget_register(&mut self, name: &str) {
-        self.registers.forget(name);
     }
 
     /// A leader stays named for a moment past its known expiry, while the agent looks again.

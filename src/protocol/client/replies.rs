@@ -1,6 +1,6 @@
 //! What comes back from the servers, or fails to.
 
-use super::{Event, LeaseClient};
+use super::LeaseClient;
 use crate::protocol::ack::{Ack, Exchange};
 use crate::protocol::acquisition::{Acquisition, MayHold, Phase, Vote};
 use crate::protocol::command::Response;
@@ -8,9 +8,8 @@ use crate::protocol::epoch::Continuity;
 use crate::protocol::ids::{AcquisitionId, Owner};
 use crate::protocol::link::{Call, MemberUpdate, Sent};
 use crate::protocol::outbox::Access;
-use crate::protocol::registers::Merged;
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{Name, Outcome, Priority, Record, Reply, State};
+use crate::protocol::wire::{Outcome, Priority, Record, Reply, State};
 
 impl LeaseClient {
     pub fn on_reply(&mut self, server: usize, now: Moment, reply: Reply) {
@@ -88,13 +87,11 @@ impl LeaseClient {
     /// Rule 4: writes back all that is held. Each attempt starts again, as the server may have forgotten
     /// what came after it.
     fn begin_epoch(&mut self, server: usize) {
+        self.sync_all_registers(server, Access::WriteBack);
         let link = &mut self.links[server];
         link.outbox.write_backs.extend(self.own.keys());
         link.copies.start_epoch();
         link.update_member(MemberUpdate::News);
-        for name in self.registers.names() {
-            link.outbox.sync_register(name, Access::Write);
-        }
         for (id, pending) in &mut self.commands {
             pending.responses[server] = Response::Silent;
             link.outbox.commands.insert(*id);
@@ -133,15 +130,6 @@ impl LeaseClient {
             Sent::WriteBack(id) => self.on_written_back(server, id, &outcome),
             Sent::CopyWriteBack(key) => self.links[server].copies.on_written_back(key, &outcome),
             Sent::CopyRead => self.on_read(server, exchange, outcome),
-        }
-    }
-
-    fn on_register(&mut self, server: usize, name: Name, outcome: Outcome) {
-        let Outcome::Register { version, text } = outcome else { unreachable!("no register gets {outcome:?}") };
-        match self.registers.merge(&name, version, text) {
-            Merged::Same => {}
-            Merged::AgentUpdated => self.events.push_back(Event::RegisterChanged(name)),
-            Merged::ServerBehind => self.links[server].outbox.sync_register(&name, Access::Write),
         }
     }
 

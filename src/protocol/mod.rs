@@ -30,6 +30,7 @@ mod quorum;
 mod registers;
 pub mod script;
 mod time;
+mod timers;
 mod turns;
 pub mod wire;
 
@@ -42,3 +43,4 @@ pub use link::ObservedLeader;
 pub use margins::DRIFT;
 pub use registers::Register;
 pub use time::{Moment, ServerTime, Timing};
+pub use timers::Timers;

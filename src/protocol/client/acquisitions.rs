@@ -1,6 +1,6 @@
 //! The life of an acquisition: trying, waiting, holding and giving back.
 
-use super::timers::Timer;
+use super::Timer;
 use super::{Event, FIRST_PAUSE, LeaseClient};
 use crate::protocol::acquisition::{Acquire, Acquisition, Grant, Loss, MayHold, Phase, Verdict, Vote};
 use crate::protocol::ids::{AcquisitionId, Owner, Ticket, Token};

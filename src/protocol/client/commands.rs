@@ -1,6 +1,6 @@
 //! The life of a command: looking at, extending or releasing a lease by its token.
 
-use super::timers::Timer;
+use super::Timer;
 use super::{Event, LeaseClient};
 use crate::protocol::acquisition::Loss;
 use crate::protocol::command::{Answer, Command, Own, PendingCommand, Response};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::LeaseClient;
-use super::timers::Timer;
+use super::Timer;
 use crate::protocol::acquisition::{Acquisition, Grant, MayHold, Phase};
 use crate::protocol::ids::AcquisitionId;
 use crate::protocol::time::Moment;

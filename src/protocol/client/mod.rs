@@ -10,7 +10,6 @@ mod invariants;
 mod own;
 mod replies;
 mod sharing;
-mod timers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
@@ -23,8 +22,8 @@ use super::link::{Link, MemberUpdate, ObservedLeader};
 use super::quorum::Quorum;
 use super::registers::Registers;
 use super::time::{Moment, ServerTime, Timing, backoff};
+use super::timers::Timers;
 use super::wire::{HoldBack, Name, Priority, Record, Roster};
-use timers::{Timer, Timers};
 
 /// The pause after the first undecided try, about one round trip.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -49,6 +48,16 @@ pub struct GroupView {
     pub reachable: bool,
     pub hold_back: Option<HoldBack>,
     pub leader: Option<ObservedLeader>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    /// Its next attempt, the end of its patience with this one, or its deadline once it is held.
+    Acquisition(AcquisitionId),
+    /// The end of a fixed lease.
+    Expiry(AcquisitionId),
+    /// Its next try.
+    Command(CommandId),
 }
 
 /// This agent's part in the group.
@@ -89,7 +98,7 @@ pub struct LeaseClient {
 
     commands: BTreeMap<CommandId, PendingCommand>,
     registers: Registers,
-    timers: Timers,
+    timers: Timers<Timer>,
     events: VecDeque<Event>,
     last_id: u64,
 }
@@ -124,6 +133,10 @@ impl LeaseClient {
 
     pub fn agent(&self) -> AgentId {
         self.agent
+    }
+
+    pub fn timing(&self) -> Timing {
+        self.timing
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {

@@ -1,7 +1,7 @@
 //! The life of a fixed lease once it is granted: written back after each loss, until it ends. Rule 4.
 
 use super::LeaseClient;
-use super::timers::Timer;
+use super::Timer;
 use crate::protocol::acquisition::{Acquisition, Grant, Loss};
 use crate::protocol::command::{PendingCommand, Response};
 use crate::protocol::fixed::{Kept, OwnLease};

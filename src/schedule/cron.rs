@@ -12,6 +12,7 @@ const MOST_DAYS_TRIED: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cron {
+    pub(super) expression: String,
     pattern: croner::Cron,
     pub(super) zone: TimeZone,
     /// The n of Spring's `L-n`, which croner lacks. The pattern then holds each day that it can be.
@@ -65,7 +66,8 @@ impl Cron {
             .build()
             .parse(&fields.join(" "))
             .map_err(|cause| format!("cron {expression:?} is wrong: {cause}"))?;
-        let cron = Self { pattern, zone, before_last_day };
+        let written = expression.split_whitespace().collect::<Vec<_>>().join(" ");
+        let cron = Self { expression: written, pattern, zone, before_last_day };
         cron.next(Timestamp::UNIX_EPOCH).ok_or_else(|| format!("cron {expression:?} names a day that never comes"))?;
         Ok(cron)
     }

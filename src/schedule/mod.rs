@@ -1,12 +1,14 @@
 //! When scheduled work is due.
 
 mod cron;
+mod stored;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 pub use cron::Cron;
+pub use stored::ScheduleText;
 
 /// The most that a caller's clock may be early and still mean the coming time, by default.
 const DEFAULT_SKEW: Duration = Duration::from_secs(30);

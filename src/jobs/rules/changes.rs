@@ -1,0 +1,212 @@
+//! What this pod would change in a job's record, and writing that under the record's lock.
+
+use std::time::Duration;
+
+use super::context::{Context, Effect};
+use super::defining::{WORKERS_GRACE, forget_unused_definitions};
+use super::draft::Draft;
+use super::job::{Job, Written};
+use super::own_run::{OldClaim, OwnRun, Stage};
+use super::progress::{self, Progress};
+use super::record::{Attempt, Ending, OpenRun, Outcome, Reservation, Source};
+use super::turn::{Turn, wait_for_attempt, wait_for_chore};
+use crate::jobs::Definition;
+use crate::members::Member;
+use crate::protocol::{Command, Moment, Token};
+use crate::schedule::between;
+
+impl Job {
+    pub fn draft(&self, cx: &Context<'_>) -> Draft {
+        Draft::new(self.record.value.clone(), self.timetable.clone(), cx.clocks)
+    }
+
+    /// Works out whether the record needs a change, and when it is this pod's turn to make it.
+    pub fn plan(&mut self, cx: &Context<'_>) {
+        self.notice_absence(cx);
+        let mut draft = self.draft(cx);
+        self.do_chores(&mut draft, cx);
+        let has_chores = draft.record != self.record.value;
+        self.chores_at = has_chores
+            .then(|| self.chores_at.unwrap_or_else(|| cx.now + wait_for_chore(&self.name, cx, self.others(cx))));
+        self.turn = self.next_turn(draft, cx);
+    }
+
+    fn next_turn(&self, mut draft: Draft, cx: &Context<'_>) -> Option<Turn> {
+        // A time that was not delivered comes back, and this pod's turn at it stands.
+        if draft.record.open.is_some() {
+            return self.turn.map(|turn| Turn { is_open: false, ..turn });
+        }
+        let definition = self.definition_to_run(&draft, cx)?;
+        let before = draft.record.clone();
+        let attempt = draft.take_attempt(definition);
+        if attempt.is_none() && draft.record == before {
+            return None;
+        }
+        let subject = attempt.as_ref().map(|attempt| (attempt.scheduled, attempt.number));
+        if let Some(turn) = self.turn.filter(|turn| turn.subject == subject || turn.version == self.record.version) {
+            return Some(Turn { is_open: true, ..turn });
+        }
+        let wait = match (&attempt, &draft.timetable) {
+            (Some(attempt), Some(timetable)) => {
+                let others = self.others(cx).filter(|_| !definition.leader_only);
+                wait_for_attempt(&self.name, attempt, timetable.gap_after(attempt.scheduled), cx, others)
+            }
+            _ => wait_for_chore(&self.name, cx, self.others(cx)),
+        };
+        Some(Turn { subject, version: self.record.version, at: cx.now + wait, is_open: true })
+    }
+
+    /// The other pods that could run it as this one has it, or else as it is in force.
+    fn others<'a>(&self, cx: &'a Context<'_>) -> impl Iterator<Item = &'a Member> + Clone + use<'a> {
+        let own = self.own_definition.as_ref().map(|own| &own.summary);
+        let definition = own.or(self.record.value.definition.as_ref()).map(|definition| definition.id);
+        cx.peers.able(self.id, definition.unwrap_or_default(), cx.group.offset)
+    }
+
+    /// This pod's definition, if it may start a run now.
+    fn definition_to_run(&self, draft: &Draft, cx: &Context<'_>) -> Option<&Definition> {
+        let own = self.own_definition.as_ref().filter(|own| Some(&own.summary) == draft.record.definition.as_ref())?;
+        let is_free = self.takes_runs && self.run.is_none() && cx.now >= self.rests_until;
+        let is_fit = cx.pod.may_work && !cx.pod.member.standby && cx.group.is_in_step && cx.peers.is_known();
+        (is_free && is_fit && (cx.pod.leads || !own.definition.leader_only)).then_some(&own.definition)
+    }
+
+    /// The changes that need no app, so that any pod can make them.
+    fn do_chores(&self, draft: &mut Draft, cx: &Context<'_>) {
+        if !(self.record.is_loaded && self.progress.is_loaded && cx.peers.is_known()) {
+            return;
+        }
+        if self.silent_run_ends(cx).is_some_and(|ends| ends <= cx.now) && draft.record.open.is_some() {
+            draft.close(Ending::new(Outcome::Interrupted, None, "its pod fell silent"), None);
+        }
+        if !cx.group.is_in_step {
+            return;
+        }
+        draft.record.cursor.undo_leap(cx.clocks.wall);
+        match &self.own_definition {
+            Some(own) if draft.record.definition.is_some() => own.replace(draft, self.id, cx),
+            Some(own) if self.is_listed => own.create(draft, self.progress.value.as_ref()),
+            _ => {}
+        }
+        if draft.record.definition.is_none() {
+            return;
+        }
+        forget_unused_definitions(draft, self.id, self.own_definition.as_ref().map(|own| own.summary.id), cx);
+        self.merge_old_progress(draft, cx);
+        draft.skip_paused_times();
+        if self.removal_at().is_some_and(|at| at <= cx.now) && cx.knows_all_members() && draft.record.open.is_none() {
+            draft.remove();
+        }
+    }
+
+    /// When another pod's open run may be closed.
+    pub fn silent_run_ends(&self, cx: &Context<'_>) -> Option<Moment> {
+        if self.run.as_ref().is_some_and(|run| run.is_open_in(&self.record.value)) {
+            return None;
+        }
+        // After an outage, its runner gets a moment to say how it ended.
+        let has_had_its_say = cx.group.open_since? + cx.lease() / 2;
+        Some(self.sighting?.is_over(cx.group.last_loss_over).max(has_had_its_say))
+    }
+
+    fn merge_old_progress(&self, draft: &mut Draft, cx: &Context<'_>) {
+        let is_news = |old: &&Progress| !old.is_derived && self.progress.version > draft.record.progress_version;
+        let Some(old) = self.progress.value.as_ref().filter(is_news) else { return };
+        if !old.is_running() || self.old_lock_token(cx).is_some() {
+            old.merge_into(&mut draft.record, cx.clocks.wall);
+            draft.record.progress_version = self.progress.version;
+        }
+    }
+
+    /// Only a Ready pod judges, as one that is starting or leaving may be all that is left in a rollout.
+    fn notice_absence(&mut self, cx: &Context<'_>) {
+        let is_defined = self.own_definition.is_some() || cx.peers.defining(self.id).next().is_some();
+        if is_defined || !cx.pod.member.ready || cx.pod.member.standby {
+            self.undefined_since = None;
+        } else if cx.knows_all_members() {
+            self.undefined_since.get_or_insert(cx.now);
+        }
+    }
+
+    pub fn removal_at(&self) -> Option<Moment> {
+        let is_workers = self.record.value.definition.as_ref().is_some_and(|job| job.source == Source::Worker);
+        Some(self.undefined_since? + if is_workers && !self.is_withdrawn { WORKERS_GRACE } else { Duration::ZERO })
+    }
+
+    /// Whether its name can be taken off the group's list.
+    pub fn is_removed(&self) -> bool {
+        self.record.is_loaded && self.record.value.definition.is_none() && self.undefined_since.is_some()
+    }
+
+    /// Makes every change that is due. The record's lock is held, with `token`.
+    pub fn write(&mut self, cx: &mut Context<'_>, token: Token) {
+        let mut draft = self.draft(cx);
+        let reports_end = self.run.as_ref().is_some_and(OwnRun::has_ended);
+        if let Some(run) = &self.run {
+            run.report(&mut draft.record, token, cx.now, cx.clocks);
+        }
+        self.do_chores(&mut draft, cx);
+        let replies = self.orders.iter().map(|(id, order)| (*id, draft.obey(*id, order))).collect();
+        self.written = Written { at: cx.now, replies, reports_end };
+
+        // Both kinds of agent then see tokens rise, whichever lock came first.
+        let run_token = self.old_lock_token(cx).map(|old| old.max(token));
+        if let Some(run_token) = run_token.filter(|_| self.has_turn(cx.now) && self.orders.is_empty()) {
+            self.start(&mut draft, run_token, token, cx);
+        }
+        if draft.record == self.record.value && cx.client.is_register_stored(&self.record.name) {
+            self.transaction.end(cx.client);
+            return self.on_committed(cx);
+        }
+        let has_begun_or_ended = draft.record.open.is_some() != self.record.value.open.is_some();
+        if let Some(run_token) = run_token.filter(|_| has_begun_or_ended) {
+            self.progress.write(cx.client, progress::version(run_token), Some(Progress::of(&draft.record, run_token)));
+        }
+        cx.effects.extend(draft.lines.into_iter().map(|line| Effect::Log { job: self.name.clone(), line }));
+        self.timetable = draft.timetable;
+        self.transaction.write(cx.client, token, &mut self.record, draft.record);
+    }
+
+    /// Opens a run in the draft. The app hears of it once that is stored.
+    fn start(&mut self, draft: &mut Draft, run_token: Token, lock: Token, cx: &mut Context<'_>) {
+        let Some(definition) = self.definition_to_run(draft, cx) else { return };
+        let Some(attempt) = draft.take_attempt(definition) else { return };
+        let old_claim = if attempt.is_first_scheduled() {
+            OldClaim::Asking(
+                cx.client.submit(Command::Peek { name: progress::claim_name(&self.name, attempt.scheduled) }),
+            )
+        } else {
+            OldClaim::None
+        };
+        if attempt.is_first_scheduled() {
+            draft.record.last_lateness_ms = Some(between(attempt.due, cx.clocks.wall).as_millis() as u64);
+        }
+        let open = open_run(draft, attempt, definition, [run_token, lock], cx);
+        let stage = Stage::Starting { old_claim, gives_up: cx.now + cx.lease() };
+        self.run = Some(OwnRun::new(open.clone(), stage, definition, cx.now));
+        draft.record.open = Some(open);
+    }
+}
+
+/// With no retry left, nothing could start before the next scheduled time, so the job is reserved until then.
+fn open_run(
+    draft: &Draft,
+    attempt: Attempt,
+    definition: &Definition,
+    [token, lock]: [Token; 2],
+    cx: &Context<'_>,
+) -> OpenRun {
+    let (lease, has_retry) = (definition.run_lease(cx.lease()), attempt.number <= definition.retries);
+    let next = draft.timetable.as_ref().and_then(|timetable| Some(timetable.due(draft.record.cursor.next(timetable)?)));
+    let until_next = next.filter(|_| !has_retry).map_or(Duration::ZERO, |next| between(cx.clocks.wall, next));
+    OpenRun {
+        attempt,
+        token,
+        pod: cx.pod.member.name.as_str().into(),
+        started: cx.clocks.wall,
+        has_retry,
+        reservation: Reservation::new(lock, cx.clocks, lease, lease.max(until_next)),
+        is_timed_out: false,
+        is_cancelled: false,
+    }
+}

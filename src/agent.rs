@@ -62,9 +62,9 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
     let election =
         Rc::new(Election::new(leases.clone(), fitness.clone(), &id, host_name(), settings.release_on_delete));
     let work = Rc::new(WaitGroup::default());
-    let jobs = Rc::new(Jobs::new(leases.clone(), fitness.clone(), election.clone(), work.clone()));
+    let jobs = Rc::new(Jobs::new(leases.clone(), fitness.clone(), election.clone()));
     let locks = Rc::new(Locks::new(leases.clone(), work.clone()));
-    let members = Rc::new(Members::new(leases.clone(), fitness.clone(), &id));
+    let members = Rc::new(Members::new(leases.clone()));
     let services = Services {
         group,
         leases: leases.clone(),
@@ -79,11 +79,12 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
 
     let mut vital: Vec<Vital> = vec![
         ("the Redis driver", driver.boxed_local()),
+        ("the scheduler", jobs.clone().run().boxed_local()),
         ("the app's listener", http::serve(app_listeners, Port::App, api.clone()).boxed_local()),
         ("the metrics listener", http::serve(metrics_listeners, Port::Metrics, api).boxed_local()),
     ];
     let leader = election.clone();
-    vital.push(("the list of members", async move { members.run(&leader).await }.boxed_local()));
+    vital.push(("the list of members", async move { members.name_successors(&leader).await }.boxed_local()));
     if let Some(probe) = settings.app_probe {
         let (fitness, election) = (fitness.clone(), election.clone());
         vital.push(("the app probe", async move { probe.run(&fitness, &election).await }.boxed_local()));
@@ -93,7 +94,8 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
         vital.push(("the pod watch", async move { pod.run(&fitness, &election).await }.boxed_local()));
     }
     if let Some(file) = file {
-        let reloader = Reloader::new(file, jobs).map_err(|cause| format!("cannot follow the config file: {cause}"))?;
+        let reloader =
+            Reloader::new(file, jobs.clone()).map_err(|cause| format!("cannot follow the config file: {cause}"))?;
         vital.push(("the config reloader", reloader.run(sighup).boxed_local()));
     }
 
@@ -103,6 +105,7 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
         // A full queue means a slow API server, which must not hold up the election.
         election.campaign(move |transition| _ = report.try_send(transition)).await;
         fitness.wait_for(|condition| !condition.outlives_signal()).await;
+        jobs.drain().await;
         work.ended().await;
         leases.leave().await;
         if let Some(events) = events {

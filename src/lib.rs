@@ -21,7 +21,7 @@ mod election;
 mod health;
 pub mod jobs;
 mod locks;
-mod members;
+pub mod members;
 pub mod schedule;
 
 mod leases;

@@ -8,7 +8,9 @@ use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricT
 use prometheus::{Histogram, HistogramOpts, IntCounter, TextEncoder};
 use tokio::time::timeout;
 
-use crate::jobs::{JobStatus, Outcome};
+use crate::clock;
+use crate::jobs::rules::{JobStatus, Outcome};
+use crate::schedule::between;
 use crate::side_thread::SideThread;
 use crate::status::Services;
 
@@ -71,26 +73,22 @@ fn process_metrics() -> Vec<MetricFamily> {
 
 type Sample = (Vec<LabelPair>, f64);
 
+fn flag_value(set: bool) -> f64 {
+    f64::from(u8::from(set))
+}
+
+fn seconds(millis: u64) -> f64 {
+    millis as f64 / 1e3
+}
+
 fn computed(services: &Services) -> Vec<MetricFamily> {
     let status = services.status();
     let one = |value: f64| vec![(Vec::new(), value)];
-    let flag = |set: bool| one(f64::from(u8::from(set)));
-    let seconds = |millis: u64| millis as f64 / 1e3;
-    let per_job = |value: &dyn Fn(&JobStatus) -> f64| {
-        status.jobs.iter().map(|job| (vec![label("job_name", &job.name)], value(job))).collect()
-    };
-    let timestamp = |time: Option<jiff::Timestamp>| time.map_or(0.0, |time| time.as_millisecond() as f64 / 1e3);
-    let outcomes = status.jobs.iter().flat_map(|job| {
-        Outcome::ALL.map(|outcome| {
-            let current = job.last_run.as_ref().is_some_and(|run| run.outcome == outcome);
-            (vec![label("job_name", &job.name), label("outcome", outcome.as_str())], f64::from(u8::from(current)))
-        })
-    });
-    let servers =
-        status.redis.servers.iter().map(|server| (vec![label("server", &server.url)], f64::from(u8::from(server.up))));
+    let flag = |set: bool| one(flag_value(set));
+    let servers = status.redis.servers.iter().map(|server| (vec![label("server", &server.url)], flag_value(server.up)));
     let changes = [("planned", status.changes.planned), ("unplanned", status.changes.unplanned)];
     let changes = changes.map(|(kind, count)| (vec![label("kind", kind)], count as f64));
-    let families: [(&str, &str, Vec<Sample>); 17] = [
+    let families: [(&str, &str, Vec<Sample>); _] = [
         ("leader", "1 if this agent leads now, else 0.", flag(status.leadership.is_leader)),
         ("leader_changes_total", "Changes of leader in the whole group.", changes.into()),
         (
@@ -114,22 +112,15 @@ fn computed(services: &Services) -> Vec<MetricFamily> {
             one(seconds(status.locks.oldest.first().map_or(0, |lock| lock.held_ms))),
         ),
         (
-            "job_last_success_timestamp_seconds",
-            "When the job last succeeded on any pod; 0 if never.",
-            per_job(&|job| timestamp(job.last_success)),
-        ),
-        ("job_next_run_timestamp_seconds", "The job's next scheduled time.", per_job(&|job| timestamp(job.next_run))),
-        (
-            "job_overdue_seconds",
-            "How long a scheduled time has waited for its run.",
-            per_job(&|job| seconds(job.overdue_ms)),
+            "jobs_refused",
+            "This pod's jobs that the group has no room for.",
+            one(status.jobs.iter().filter(|job| job.refused).count() as f64),
         ),
         (
-            "job_failing",
-            "1 if the job's last finished run did not succeed.",
-            per_job(&|job| f64::from(u8::from(job.failing))),
+            "clock_out_of_step",
+            "1 while this pod takes no runs because its clock is far from the group's.",
+            flag(status.clock_error_seconds.is_some()),
         ),
-        ("job_last_outcome", "1 for the outcome of the job's last run on any pod.", outcomes.collect()),
         (
             "config_valid",
             "0 if the config file cannot be read, or its last edit was refused.",
@@ -137,7 +128,65 @@ fn computed(services: &Services) -> Vec<MetricFamily> {
         ),
         ("build_info", "Always 1.", vec![(vec![label("version", env!("CARGO_PKG_VERSION"))], 1.0)]),
     ];
-    families.into_iter().map(|(name, help, samples)| family(name, help, samples)).collect()
+    let all = families.into_iter().chain(of_jobs(&status.jobs));
+    all.map(|(name, help, samples)| family(name, help, samples)).collect()
+}
+
+/// Every agent reports the whole group's.
+fn of_jobs(jobs: &[JobStatus]) -> Vec<(&'static str, &'static str, Vec<Sample>)> {
+    let each = |value: &dyn Fn(&JobStatus) -> f64| {
+        jobs.iter().map(|job| (vec![label("job_name", &job.name)], value(job))).collect()
+    };
+    let by_outcome = |outcomes: &[Outcome], value: &dyn Fn(&JobStatus, Outcome) -> f64| {
+        let pairs = jobs.iter().flat_map(|job| outcomes.iter().map(move |outcome| (job, *outcome)));
+        let labels =
+            |job: &JobStatus, outcome: Outcome| vec![label("job_name", &job.name), label("outcome", outcome.as_str())];
+        pairs.map(|(job, outcome)| (labels(job, outcome), value(job, outcome))).collect()
+    };
+    let timestamp = |time: Option<jiff::Timestamp>| time.map_or(0.0, |time| time.as_millisecond() as f64 / 1e3);
+    let is_last =
+        |job: &JobStatus, outcome| flag_value(job.last_run.as_ref().is_some_and(|run| run.outcome == outcome));
+    let count = |job: &JobStatus, outcome| job.outcomes.get(&outcome).map_or(0.0, |count| *count as f64);
+    let paused_for =
+        |job: &JobStatus| job.paused_since.map_or(0.0, |since| between(since, clock::wall()).as_secs_f64());
+    let last_outcomes = [&[Outcome::Running, Outcome::Unknown, Outcome::Undelivered], &Outcome::ENDS[..]].concat();
+    vec![
+        (
+            "job_last_success_timestamp_seconds",
+            "When the job last succeeded on any pod; 0 if never.",
+            each(&|job| timestamp(job.last_success)),
+        ),
+        ("job_next_run_timestamp_seconds", "The job's next scheduled time.", each(&|job| timestamp(job.next_run))),
+        (
+            "job_overdue_seconds",
+            "How long a scheduled time has waited for its run.",
+            each(&|job| seconds(job.overdue_ms)),
+        ),
+        (
+            "job_failing",
+            "1 if the last run did not succeed, or the open one has timed out or fallen silent.",
+            each(&|job| flag_value(job.failing)),
+        ),
+        (
+            "job_last_outcome",
+            "1 for the outcome of the job's last run on any pod.",
+            by_outcome(&last_outcomes, &is_last),
+        ),
+        ("job_runs_total", "Attempts that have ended, on any pod.", by_outcome(&Outcome::ENDS, &count)),
+        ("job_skipped_total", "Scheduled times that did not run.", each(&|job| job.skipped as f64)),
+        (
+            "job_last_duration_seconds",
+            "How long the last run took.",
+            each(&|job| seconds(job.last_duration_ms.unwrap_or(0))),
+        ),
+        (
+            "job_last_lateness_seconds",
+            "How long after it was due the last scheduled run started.",
+            each(&|job| seconds(job.last_lateness_ms.unwrap_or(0))),
+        ),
+        ("job_paused", "1 if the job is paused or suspended.", each(&|job| flag_value(job.paused))),
+        ("job_paused_seconds", "How long an operator's pause has lasted, or 0.", each(&paused_for)),
+    ]
 }
 
 fn family(name: &str, help: &str, samples: Vec<Sample>) -> MetricFamily {

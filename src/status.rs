@@ -9,7 +9,8 @@ use crate::claims::Claims;
 use crate::clock;
 use crate::election::{Election, Leadership, Terms};
 use crate::health::Fitness;
-use crate::jobs::{JobStatus, Jobs};
+use crate::jobs::Jobs;
+use crate::jobs::rules::JobStatus;
 use crate::leases::{Leases, ServerState};
 use crate::locks::{LOCK_PREFIX, Locks};
 use crate::members::Members;
@@ -42,6 +43,8 @@ pub struct Status {
     pub app: App,
     pub locks: HeldLocks,
     pub jobs: Vec<JobStatus>,
+    /// How far this pod's clock is ahead of the group's, while that keeps it from taking runs.
+    pub clock_error_seconds: Option<i64>,
     /// Why the config file can't be read, or its last edit was refused.
     pub config_error: Option<String>,
 }
@@ -109,7 +112,8 @@ impl Services {
                 shutting_down: condition.is_leaving(),
             },
             locks: HeldLocks { count, oldest: oldest.collect() },
-            jobs: self.jobs.statuses(),
+            jobs: self.jobs.statuses().into_iter().map(|job| JobStatus { runs: None, ..job }).collect(),
+            clock_error_seconds: self.jobs.clock_error(),
             config_error: self.jobs.refusal.borrow().clone(),
         }
     }

@@ -14,7 +14,7 @@ use crate::client::{self, Endpoint};
 #[derive(Clone, clap::Args)]
 pub struct LocalAgent {
     /// The agent's address
-    #[arg(long, env = "TENURE_URL", default_value = "http://localhost:4040", value_parser = Endpoint::parse)]
+    #[arg(long, global = true, env = "TENURE_URL", default_value = "http://localhost:4040", value_parser = Endpoint::parse)]
     url: Endpoint,
 }
 

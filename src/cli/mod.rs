@@ -2,6 +2,7 @@
 
 mod check;
 mod control;
+mod job;
 mod local;
 mod run;
 mod status;
@@ -41,6 +42,8 @@ enum Command {
     Run(run::Options),
     /// Show who leads, recent changes, Redis, locks and jobs
     Status(status::Options),
+    /// List, run, pause, resume or cancel jobs, and show their runs
+    Job(job::Options),
     /// Make this pod hand over
     Resign(LocalAgent),
     /// Make another pod the leader
@@ -101,6 +104,7 @@ async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Fail
         }
         Command::Run(options) => return run::run(options).await,
         Command::Status(options) => status::run(options).await?,
+        Command::Job(options) => job::run(options).await?,
         Command::Resign(agent) => control::resign(&agent).await?,
         Command::Transfer { pod, agent } => control::transfer(&agent, &pod).await?,
         Command::Install { path } => {

@@ -6,9 +6,8 @@ use hyper::{Method, StatusCode};
 use jiff::Timestamp;
 
 use super::local::{LocalAgent, complaint};
-use super::print;
+use super::{job, print};
 use crate::election::Reason;
-use crate::jobs::JobStatus;
 use crate::members::Member;
 use crate::schedule::between;
 use crate::status::Status;
@@ -107,20 +106,16 @@ fn describe(status: &Status, members: Option<&[Member]>, now: Option<Timestamp>)
         status.locks.oldest.iter().map(|lock| format!("  {}{}, token {}", lock.name, age(lock.held_ms), lock.token)),
     );
     lines.push(format!("Jobs      {}", status.jobs.len()));
-    lines.extend(status.jobs.iter().map(describe_job));
+    lines.extend(status.jobs.iter().map(|job| format!("  {}", job::summary(job))));
+    lines.extend(
+        status
+            .clock_error_seconds
+            .map(|error| format!("Clock     {error:+} s from the group's, so this pod takes no runs")),
+    );
     lines.extend(status.config_error.iter().map(|error| format!("Config    the old jobs stay: {error}")));
     lines.join("\n")
 }
 
 fn describe_member(member: &Member) -> String {
     format!("  {}: {}, version {}", member.name, if member.ready { "ready" } else { "not ready" }, member.version)
-}
-
-fn describe_job(job: &JobStatus) -> String {
-    let time = |time: Option<Timestamp>| time.map_or("never".into(), |time| format!("{time:.0}"));
-    let last = job
-        .last_run
-        .as_ref()
-        .map_or("not run yet".into(), |run| format!("{} on {}", run.outcome.as_str().replace('_', " "), run.pod));
-    format!("  {}: {last}; last success {}; next {}", job.name, time(job.last_success), time(job.next_run))
 }

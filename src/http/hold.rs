@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use futures_util::stream::unfold;
+use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -14,16 +15,16 @@ use crate::leases::Standing;
 use crate::locks::OpenLock;
 use crate::protocol::{Grant, Loss, Moment, Token};
 
-const CONTENT_TYPE: &str = "application/x-ndjson";
+pub const CONTENT_TYPE: &str = "application/x-ndjson";
 
 /// `until_ms` counts from the request's arrival, so a line that is read late still tells the truth.
-fn held(grant: Grant, arrival: Moment) -> String {
+pub fn held(grant: Grant, arrival: Moment) -> String {
     let (expires_in_ms, until_ms) =
         (clock::millis_until(grant.deadline), grant.deadline.since(arrival).as_millis() as u64);
     format!("{}\n", json!({"token": grant.token, "expires_in_ms": expires_in_ms, "until_ms": until_ms}))
 }
 
-fn lost(reason: &str) -> String {
+pub fn lost(reason: impl Serialize) -> String {
     format!("{}\n", json!({"lost": true, "reason": reason}))
 }
 

@@ -3,6 +3,7 @@
 mod classic;
 mod costly;
 mod hold;
+mod jobs;
 mod leader;
 mod listen;
 mod locks;
@@ -13,6 +14,7 @@ mod reply;
 mod reports;
 mod routes;
 mod server;
+mod workers;
 
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Method, Request, StatusCode, header};

@@ -15,7 +15,7 @@ use crate::text;
 const LARGEST_BODY: usize = 8 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// No more than this are ever valid together.
-const MOST_PARAMS: usize = 8;
+const MOST_PARAMS: usize = 16;
 /// Redis must have a moment to answer, even for a caller that will not wait out an outage.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 

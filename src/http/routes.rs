@@ -3,9 +3,10 @@
 use futures_util::future::LocalBoxFuture;
 
 use super::reply::Reply;
-use super::{Api, Call, Port, classic, hold, leader, locks, members, once, reports};
+use super::{Api, Call, Port, classic, hold, jobs, leader, locks, members, once, reports, workers};
+use crate::jobs::rules::Order;
 
-/// Ends a path that takes a name. It matches the whole rest of the path, slashes too.
+/// Stands for a name in a path. It matches slashes too.
 const NAME: &str = "{name}";
 const APP: &[Port] = &[Port::App];
 const BOTH: &[Port] = &[Port::App, Port::Metrics];
@@ -25,6 +26,16 @@ const ROUTES: &[Route] = &[
     route("POST",   "/locks/{name}",    APP,  |api, call| Box::pin(locks::take(&api.services.locks, call))),
     route("PUT",    "/locks/{name}",    APP,  |api, call| Box::pin(locks::extend(&api.services.locks, call))),
     route("DELETE", "/locks/{name}",    APP,  |api, call| Box::pin(locks::release(&api.services.locks, call))),
+    route("GET",    "/jobs",               APP, |api, call| Box::pin(api.reports.jobs(&api.services.jobs, call))),
+    route("POST",   "/jobs/{name}/run",    APP, |api, call| Box::pin(jobs::run(&api.services.jobs, call))),
+    route("POST",   "/jobs/{name}/pause",  APP, |api, call| Box::pin(jobs::switch(&api.services.jobs, call, Order::Pause))),
+    route("POST",   "/jobs/{name}/resume", APP, |api, call| Box::pin(jobs::switch(&api.services.jobs, call, Order::Resume))),
+    route("POST",   "/jobs/{name}/cancel", APP, |api, call| Box::pin(jobs::cancel(&api.services.jobs, call))),
+    route("POST",   "/jobs/{name}/finish", APP, |api, call| Box::pin(jobs::finish(&api.services.jobs, call))),
+    route("POST",   "/jobs/{name}/next",   APP, |api, call| Box::pin(workers::next(&api.services.jobs, call))),
+    route("POST",   "/jobs/{name}/renew",  APP, |api, call| Box::pin(workers::renew(&api.services.jobs, call))),
+    route("GET",    "/jobs/{name}",        APP, |api, call| Box::pin(jobs::show(&api.services.jobs, call))),
+    route("DELETE", "/jobs/{name}",        APP, |api, call| Box::pin(workers::withdraw(&api.services.jobs, call))),
     route("GET",    "/members",         APP,  |api, call| Box::pin(members::list(&api.services.members, call))),
     route("GET",    "/",                APP,  |api, call| Box::pin(classic::answer(&api.services.election, call))),
     route("GET",    "/sse",             APP,  |api, call| Box::pin(classic::stream(&api.services.election, call))),
@@ -50,7 +61,8 @@ const fn route(method: &'static str, path: &'static str, ports: &'static [Port],
 impl Route {
     /// What `path` has in the place of `{name}`, if this route takes a name and serves that path.
     pub fn name_in<'a>(&self, path: &'a str) -> Option<&'a str> {
-        path.strip_prefix(self.path.strip_suffix(NAME)?)
+        let (before, after) = self.path.split_once(NAME)?;
+        path.strip_prefix(before)?.strip_suffix(after)
     }
 
     fn serves(&self, path: &str) -> bool {

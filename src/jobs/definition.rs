@@ -9,6 +9,8 @@ use crate::text;
 pub const MOST_JOBS: usize = 1000;
 const MOST_RETRIES: u32 = 100;
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+/// A run must outlast a hold-back, however long the agents' lease makes that.
+const LEAST_AGENT_LEASES_BY_DEFAULT: u32 = 4;
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -36,8 +38,8 @@ pub struct Definition {
     pub catch_up: CatchUp,
     pub jitter: Duration,
     pub starting_deadline: Duration,
-    /// How long a silent pod keeps a run.
-    pub lease: Duration,
+    /// See [`Self::run_lease`].
+    pub lease: Option<Duration>,
     pub timeout: Duration,
     pub on_timeout: OnTimeout,
     pub retries: u32,
@@ -71,12 +73,17 @@ impl Definition {
             catch_up: keys.read("catchUp", catch_up)?.unwrap_or(CatchUp::Latest),
             jitter: keys.read("jitter", text::duration)?.unwrap_or_default(),
             starting_deadline: keys.read("startingDeadline", span)?.unwrap_or(DEFAULT_STARTING_DEADLINE),
-            lease: keys.read("lease", lease)?.unwrap_or(DEFAULT_LEASE),
+            lease: keys.read("lease", lease)?,
             timeout: keys.read("timeout", span)?.unwrap_or(DEFAULT_TIMEOUT),
             on_timeout: keys.read("onTimeout", on_timeout)?.unwrap_or(OnTimeout::Wait),
             retries: keys.read("retries", retries)?.unwrap_or(0),
             leader_only: keys.read("leaderOnly", text::switch)?.unwrap_or(false),
         })
+    }
+
+    /// How long a silent pod keeps a run.
+    pub fn run_lease(&self, agent_lease: Duration) -> Duration {
+        self.lease.unwrap_or(DEFAULT_LEASE.max(LEAST_AGENT_LEASES_BY_DEFAULT * agent_lease))
     }
 }
 

@@ -1,77 +1,88 @@
 //! The request to the app, and what became of it.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
-use http_body_util::BodyExt;
-use hyper::header::HeaderValue;
-use jiff::Timestamp;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::header::{CONTENT_LENGTH, HeaderValue};
 use tokio::time::{sleep, timeout};
 
-use super::{Job, Outcome};
-use crate::client::Sender;
-use crate::protocol::Token;
+use super::Request;
+use super::local_run::LocalRun;
+use super::rules::{Ending, LONGEST_DETAIL, Outcome, Start};
+use crate::health::Fitness;
+use crate::wait;
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
-const NOT_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'@');
+/// How often an app that seems to be down is looked for during an `async` run.
+const LOOK_PERIOD: Duration = Duration::from_millis(250);
 
-/// Sends the request, and again after a failure as far as `retries` and `may_retry` allow.
-pub async fn deliver(
-    job: &Job,
-    sender: Sender,
-    scheduled: Timestamp,
-    token: Token,
-    may_retry: impl Fn() -> bool,
-) -> (Outcome, Option<u16>) {
-    let mut result = send(job, sender, scheduled, token).await;
-    for retry in 0..job.definition.retries {
-        // After a timeout the app may still be at work, and a retry would overlap it.
-        if result.0 != Outcome::Failed {
-            break;
+/// Hangs up when the run is stopped or finished.
+pub async fn deliver(request: &Request, run: &LocalRun, fitness: &Fitness) -> Ending {
+    let delivered = async {
+        let ending =
+            exchange(request, &run.start).await.unwrap_or_else(|why| Ending::new(Outcome::Undelivered, None, why));
+        if !request.is_async || ending.outcome != Outcome::Succeeded {
+            return ending;
         }
-        sleep((FIRST_RETRY * (1 << retry.min(8))).min(LONGEST_RETRY)).await;
-        if !may_retry() {
-            break;
-        }
-        if let Ok(sender) = job.request.connect().await {
-            result = Some(send(job, sender, scheduled, token).await)
-                .filter(|again| again.0 != Outcome::Undelivered)
-                .unwrap_or(result);
-        }
+        until_app_dies(request, fitness).await;
+        Ending::new(Outcome::Interrupted, None, "the app went down before it finished the run")
+    };
+    let is_over = || run.state.borrow().stop.is_some() || run.state.borrow().finished.is_some();
+    tokio::select! {
+        biased;
+        () = wait::until([&run.state], is_over) => {}
+        ending = delivered => return ending,
     }
-    result
+    run.state.borrow().finished.clone().unwrap_or(Ending::new(Outcome::Interrupted, None, ""))
 }
 
-async fn send(job: &Job, mut sender: Sender, scheduled: Timestamp, token: Token) -> (Outcome, Option<u16>) {
-    let key = format!("{}@{scheduled}", utf8_percent_encode(&job.name, NOT_IN_A_HEADER));
-    let (Ok(mut request), Ok(key)) = (
-        job.request.url.request(job.request.method.clone(), job.request.url.path(), job.request.body.clone()),
-        HeaderValue::try_from(key),
-    ) else {
-        return (Outcome::Undelivered, None);
-    };
-    let headers = request.headers_mut();
-    // Some servers refuse a POST that does not state its length.
-    headers.insert(hyper::header::CONTENT_LENGTH, job.request.body.len().into());
-    headers.extend(job.request.headers().await.unwrap_or_default());
-    headers.insert("idempotency-key", key);
-    headers.insert("tenure-token", token.0.into());
-    let exchange = async {
-        let mut response = match sender.try_send_request(request).await {
-            Ok(response) => response,
-            Err(mut error) => {
-                return (if error.take_message().is_some() { Outcome::Undelivered } else { Outcome::Failed }, None);
-            }
-        };
-        let status = response.status();
-        // An app that streams its progress is at work until the body ends.
-        while let Some(frame) = response.frame().await {
-            if frame.is_err() {
-                return (Outcome::Failed, Some(status.as_u16()));
-            }
+/// An error means that the app cannot have got the request.
+async fn exchange(request: &Request, start: &Start) -> Result<Ending, String> {
+    let message = message(request, start).await?;
+    let broke_off = |status| Ending::new(Outcome::Interrupted, status, "the app closed the connection");
+    let mut response = match request.connect().await?.try_send_request(message).await {
+        Ok(response) => response,
+        Err(mut error) => {
+            return error.take_message().map_or(Ok(broke_off(None)), |_| Err("the app hung up at once".into()));
         }
-        (if status.is_success() { Outcome::Succeeded } else { Outcome::Failed }, Some(status.as_u16()))
     };
-    timeout(job.definition.timeout, exchange).await.unwrap_or((Outcome::TimedOut, None))
+    let (status, mut output) = (response.status(), Vec::new());
+    // An app that streams its progress is at work until the body ends.
+    while let Some(frame) = response.frame().await {
+        let Ok(frame) = frame else { return Ok(broke_off(Some(status.as_u16()))) };
+        if !status.is_success() && output.len() <= LONGEST_DETAIL {
+            output.extend(frame.data_ref().into_iter().flatten().take(2 * LONGEST_DETAIL));
+        }
+    }
+    let outcome = if status.is_success() { Outcome::Succeeded } else { Outcome::Failed };
+    Ok(Ending::new(outcome, Some(status.as_u16()), output))
+}
+
+async fn message(request: &Request, start: &Start) -> Result<hyper::Request<Full<Bytes>>, String> {
+    let Request { url, method, body, .. } = request;
+    let mut message = url.request(method.clone(), url.path(), body.clone()).map_err(|cause| cause.to_string())?;
+    let text = |text: String| HeaderValue::try_from(text).expect("it is printable ASCII");
+    let headers = message.headers_mut();
+    // Some servers refuse a POST that does not state its length.
+    headers.insert(CONTENT_LENGTH, body.len().into());
+    headers.extend(request.headers().await?);
+    headers.insert("idempotency-key", text(start.idempotency_key()));
+    headers.insert("tenure-slot", text(start.scheduled.to_string()));
+    headers.insert("tenure-token", start.token.0.into());
+    headers.insert("tenure-attempt", start.attempt.into());
+    Ok(message)
+}
+
+/// A failed probe may only mean that the app is busy, so its port must be closed too.
+async fn until_app_dies(request: &Request, fitness: &Fitness) {
+    loop {
+        fitness.wait_for(|condition| !condition.is_alive() || condition.is_leaving()).await;
+        if let Ok(Err(cause)) = timeout(LOOK_PERIOD, request.url.connect()).await
+            && cause.kind() == ErrorKind::ConnectionRefused
+        {
+            return;
+        }
+        sleep(LOOK_PERIOD).await;
+    }
 }

@@ -1,32 +1,40 @@
-//! Jobs: at each scheduled time, one pod calls its own app.
+//! Jobs: at each scheduled time, one pod calls its own app or hands the run to a worker.
+//!
+//! [`rules`] decides what happens. The rest carries that out.
 
 mod definition;
 mod delivery;
-mod progress;
+mod driver;
+mod local_run;
 mod request;
-mod runner;
-mod turn;
+pub mod rules;
+mod workers;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use std::time::Duration;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::timeout;
 
 pub use definition::{CatchUp, Definition, MOST_JOBS, OnTimeout};
-pub use progress::{Outcome, Run};
 pub use request::Request;
+pub(crate) use workers::{Attendance, Unfit};
 
-use crate::clock;
 use crate::election::Election;
 use crate::health::Fitness;
-use crate::leases::Leases;
-use crate::schedule::between;
-use crate::wait_group::WaitGroup;
-use progress::Progress;
+use crate::leases::{Leases, Undecided};
+use crate::protocol::wire::Name;
+use crate::protocol::{LeaseClient, Token};
+use crate::{clock, wait};
+use local_run::LocalRun;
+use rules::{Ending, JobStatus, Now, Order, OrderId, Reply, Scheduler, Source};
 
+/// How long an exiting agent tries to store how its last run ended. It covers a short outage and its hold-back.
+const LEASES_TO_REPORT: u32 = 3;
+
+/// A job from the agent's own settings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub name: String,
@@ -34,123 +42,154 @@ pub struct Job {
     pub request: Request,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobStatus {
-    pub name: String,
-    pub next_run: Option<Timestamp>,
-    pub last_success: Option<Timestamp>,
-    pub last_run: Option<Run>,
-    /// The last run that finished did not succeed.
-    pub failing: bool,
-    /// How long a scheduled time has waited for a run to start.
-    pub overdue_ms: u64,
-}
-
+/// Where this pod's runs of a job go.
 #[derive(Clone)]
-struct Entry {
-    job: Rc<Job>,
-    /// An edited schedule, like a new one, does not reach into the past.
-    edited: Option<Timestamp>,
-    first_seen: Timestamp,
+enum Handler {
+    Request(Rc<Request>),
+    Workers(Rc<workers::Workers>),
 }
 
-impl Entry {
-    /// `before` is the entry of the same name that this one replaces.
-    fn new(job: Job, before: Option<Self>) -> Self {
-        let (job, now) = (Rc::new(job), clock::wall());
-        match before {
-            None => Self { job, edited: None, first_seen: now },
-            Some(before) if before.job.definition.schedule == job.definition.schedule => Self { job, ..before },
-            Some(before) => Self { job, edited: Some(now), ..before },
-        }
-    }
-
-    /// The latest scheduled time, if it is still to run and not too old. Earlier ones collapse into it.
-    fn due(&self, progress: &Progress) -> Option<Timestamp> {
-        let now = clock::wall();
-        let open = |time: &Timestamp| *time > progress.done && Some(*time) > self.edited;
-        self.job
-            .definition
-            .schedule
-            .latest(now)
-            .filter(open)
-            .filter(|time| between(*time, now) <= self.job.definition.starting_deadline)
-    }
-}
-
-pub struct Jobs {
+pub(crate) struct Jobs {
     leases: Leases,
     fitness: Rc<Fitness>,
     election: Rc<Election>,
-    work: Rc<WaitGroup>,
-    /// Changes with each edit of the config file.
-    entries: watch::Sender<BTreeMap<String, Entry>>,
-    /// Names with a runner. One outlives its job's removal until the run in flight ends.
-    runners: RefCell<BTreeSet<String>>,
+    scheduler: RefCell<Scheduler>,
+    /// Wakes the driver.
+    wake: Notify,
+    /// Marked each time that the scheduler has advanced.
+    advances: watch::Sender<()>,
+    handlers: RefCell<BTreeMap<Name, Handler>>,
+    /// Those that are with the app.
+    runs: RefCell<HashMap<Name, Rc<LocalRun>>>,
+    callers: RefCell<HashMap<OrderId, oneshot::Sender<Reply>>>,
     /// Why the file can't be read, or its last edit was refused.
     pub refusal: RefCell<Option<String>>,
 }
 
+fn now() -> Now {
+    Now { moment: clock::now(), wall: clock::wall() }
+}
+
 impl Jobs {
-    pub fn new(leases: Leases, fitness: Rc<Fitness>, election: Rc<Election>, work: Rc<WaitGroup>) -> Self {
+    pub fn new(leases: Leases, fitness: Rc<Fitness>, election: Rc<Election>) -> Self {
+        let pod = driver::pod(&fitness, &election);
         Self {
+            scheduler: RefCell::new(leases.change(|client| Scheduler::new(client, pod))),
             leases,
             fitness,
             election,
-            work,
-            entries: watch::Sender::default(),
-            runners: RefCell::default(),
+            wake: Notify::new(),
+            advances: watch::Sender::default(),
+            handlers: RefCell::default(),
+            runs: RefCell::default(),
+            callers: RefCell::default(),
             refusal: RefCell::default(),
         }
     }
 
-    pub fn replace(self: &Rc<Self>, jobs: Vec<Job>) {
-        let entries = jobs.into_iter().map(|job| {
-            let before = self.entry(&job.name);
-            (job.name.clone(), Entry::new(job, before))
-        });
-        self.entries.send_replace(entries.collect());
-        for name in self.entries.borrow().keys() {
-            if self.runners.borrow_mut().insert(name.clone()) {
-                tokio::task::spawn_local(self.clone().run(name.clone()));
-            }
-        }
+    fn tell(&self, news: impl FnOnce(&mut Scheduler, &mut LeaseClient)) {
+        self.leases.change(|client| news(&mut self.scheduler.borrow_mut(), client));
+        self.wake.notify_one();
     }
 
-    fn entry(&self, name: &str) -> Option<Entry> {
-        self.entries.borrow().get(name).cloned()
+    /// Makes these the jobs from the settings. Workers keep theirs, unless one of these has the same name.
+    pub fn replace(&self, jobs: Vec<Job>) {
+        self.tell(|scheduler, client| {
+            let mut handlers = self.handlers.borrow_mut();
+            let before: Vec<_> = handlers.extract_if(.., |_, handler| matches!(handler, Handler::Request(_))).collect();
+            for Job { name, definition, request } in jobs {
+                let name = Name::from(name);
+                scheduler.define(client, now(), &name, definition, Source::File);
+                scheduler.set_takes_runs(&name, true);
+                handlers.insert(name, Handler::Request(Rc::new(request)));
+            }
+            for (name, _) in before.iter().filter(|(name, _)| !handlers.contains_key(name)) {
+                scheduler.withdraw(name);
+            }
+        });
+    }
+
+    /// Long enough to wait out a hold-back.
+    pub fn default_patience(&self) -> Duration {
+        2 * self.leases.timing().lease
+    }
+
+    /// Waits until the group's jobs have been read, as they have not in an agent that has just started.
+    pub async fn until_known(&self, patience: Duration) -> Result<(), Undecided> {
+        let known = wait::until([&self.advances], || self.scheduler.borrow().knows_all_jobs());
+        timeout(patience, known).await.map_err(|_| self.leases.why_undecided())
+    }
+
+    pub fn status(&self, name: &str) -> Option<JobStatus> {
+        self.scheduler.borrow().status(now(), name)
     }
 
     pub fn statuses(&self) -> Vec<JobStatus> {
-        let now = clock::wall();
-        let status = |entry: &Entry| {
-            let progress = self.progress(entry);
-            let running = progress.last_run.as_ref().filter(|run| run.outcome == Outcome::Running);
-            let waiting_since = match running {
-                // A run that outlasts every try's timeout has lost its pod.
-                Some(run) => {
-                    run.started.checked_add(entry.job.definition.timeout * (entry.job.definition.retries + 1)).ok()
-                }
-                None => entry.job.definition.schedule.next(progress.done.max(entry.edited.unwrap_or_default())),
-            };
-            JobStatus {
-                name: entry.job.name.clone(),
-                next_run: entry.job.definition.schedule.next(now),
-                last_success: progress.last_success,
-                failing: progress.failing,
-                overdue_ms: waiting_since.map_or(0, |since| between(since, now).as_millis() as u64),
-                last_run: progress.last_run,
-            }
+        self.scheduler.borrow().statuses(now()).collect()
+    }
+
+    /// How many seconds this pod's clock is ahead of the group's, if that keeps it from taking runs.
+    pub fn clock_error(&self) -> Option<i64> {
+        self.scheduler.borrow().clock_error().map(|error| error.0)
+    }
+
+    /// If Redis cannot tell in time, the order may still take effect.
+    pub async fn order(&self, name: &str, order: Order, patience: Duration) -> Result<Reply, Undecided> {
+        let obeyed = async {
+            wait::until([&self.advances], || self.scheduler.borrow().knows_all_jobs()).await;
+            let (caller, reply) = oneshot::channel();
+            let placed = PlacedOrder { jobs: self, name: name.into(), id: OrderId(fastrand::u64(..)) };
+            self.callers.borrow_mut().insert(placed.id, caller);
+            self.tell(|scheduler, _| scheduler.order(&placed.name, placed.id, order));
+            reply.await.expect("the sender is kept until it has replied")
         };
-        self.entries.borrow().values().map(status).collect()
+        timeout(patience, obeyed).await.map_err(|_| self.leases.why_undecided())
     }
 
-    fn may_run(&self, job: &Job) -> bool {
-        self.fitness.get().is_fit() && (!job.definition.leader_only || self.election.grant().is_some())
+    /// A run on this pod ends at once, whether or not Redis is there.
+    pub async fn finish(
+        &self,
+        name: &str,
+        token: Token,
+        ending: Ending,
+        patience: Duration,
+    ) -> Result<Reply, Undecided> {
+        let Some(run) = self.local_run(name, token) else {
+            return self.order(name, Order::Finish { token, ending }, patience).await;
+        };
+        run.finish(ending);
+        Ok(Ok(Some(run.start.scheduled)))
     }
 
-    fn progress(&self, entry: &Entry) -> Progress {
-        let stored: Option<Progress> = self.leases.register(&progress::lease_name(&entry.job.name));
-        stored.unwrap_or_else(|| Progress::new(entry.first_seen)).believable(clock::wall(), entry.first_seen)
+    fn local_run(&self, name: &str, token: Token) -> Option<Rc<LocalRun>> {
+        self.runs.borrow().get(name).filter(|run| run.start.token == token).cloned()
+    }
+
+    /// For an agent that is leaving: waits for its runs to end, and then for a while for that to be stored.
+    pub async fn drain(&self) {
+        loop {
+            wait::until([&self.advances], || self.runs.borrow().is_empty()).await;
+            let stored = wait::until([&self.advances], || !self.scheduler.borrow().has_runs());
+            let _ = timeout(LEASES_TO_REPORT * self.leases.timing().lease, stored).await;
+            // One may have been on its way to the app.
+            if self.runs.borrow().is_empty() {
+                return;
+            }
+        }
+    }
+}
+
+/// Withdraws an order when it is dropped.
+struct PlacedOrder<'a> {
+    jobs: &'a Jobs,
+    name: Name,
+    id: OrderId,
+}
+
+impl Drop for PlacedOrder<'_> {
+    fn drop(&mut self) {
+        if self.jobs.callers.borrow_mut().remove(&self.id).is_some() {
+            self.jobs.tell(|scheduler, _| scheduler.withdraw_order(&self.name, self.id));
+        }
     }
 }

@@ -4,7 +4,7 @@ mod driver;
 mod register;
 mod trial;
 
-use std::cell::{Ref, RefCell};
+use std::cell::{OnceCell, Ref, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -62,11 +62,14 @@ pub struct ServerState {
     pub error: Option<String>,
 }
 
+type Listener = Box<dyn Fn(&Event)>;
+
 struct Shared {
     pub client: RefCell<LeaseClient>,
     watchers: RefCell<HashMap<AcquisitionId, watch::Sender<Standing>>>,
     answers: RefCell<HashMap<CommandId, oneshot::Sender<Answer>>>,
     registers: RefCell<HashMap<Name, watch::Sender<()>>>,
+    listener: OnceCell<Listener>,
     /// Wakes the driver.
     pub work: Notify,
     /// The view as the driver last saw it.
@@ -80,6 +83,9 @@ struct Shared {
 impl Shared {
     pub fn dispatch(&self) {
         while let Some(event) = self.client.borrow_mut().poll_event() {
+            if let Some(listener) = self.listener.get() {
+                listener(&event);
+            }
             let (id, standing) = match event {
                 Event::Held(id, grant) => (id, Standing::Held(grant)),
                 Event::Lost(id, loss) => (id, Standing::Lost(loss)),
@@ -121,6 +127,7 @@ impl Leases {
             watchers: RefCell::default(),
             work: Notify::new(),
             registers: RefCell::default(),
+            listener: OnceCell::new(),
             view: watch::Sender::default(),
             flushed: Notify::new(),
             errors: RefCell::new(vec![None; servers]),
@@ -129,7 +136,12 @@ impl Leases {
         (Self(shared.clone()), Driver::new(shared, renewed).run())
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut LeaseClient) -> T) -> T {
+    /// For the one state machine that uses the client directly. `listener` hears every event, and must not use it.
+    pub fn listen(&self, listener: impl Fn(&Event) + 'static) {
+        assert!(self.0.listener.set(Box::new(listener)).is_ok(), "there is one listener");
+    }
+
+    pub fn change<T>(&self, change: impl FnOnce(&mut LeaseClient) -> T) -> T {
         let result = change(&mut self.0.client.borrow_mut());
         self.0.dispatch();
         self.0.work.notify_one();
@@ -173,12 +185,6 @@ impl Leases {
 
     pub fn timing(&self) -> Timing {
         self.0.options.timing
-    }
-
-    /// Tells the other members what `description` says of this agent.
-    pub fn describe(&self, description: &impl Serialize) {
-        let line = serde_json::to_string(description).expect("a description is plain data");
-        self.change(|client| client.describe(line.into()));
     }
 
     pub fn roster(&self) -> Roster {

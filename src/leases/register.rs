@@ -30,16 +30,11 @@ impl Leases {
         self.change(|client| client.watch_register(name.into()));
         WatchedRegister { leases: self.clone(), name: name.into(), changes, value: PhantomData }
     }
-
-    /// None unless the register is watched and holds a `T`.
-    pub fn register<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_str(&self.client().register(name)?.text).ok()
-    }
 }
 
 impl<T: Serialize + DeserializeOwned> WatchedRegister<T> {
     pub fn get(&self) -> Option<T> {
-        self.leases.register(&self.name)
+        serde_json::from_str(&self.leases.client().register(&self.name)?.text).ok()
     }
 
     /// The highest version wins.

@@ -2,18 +2,17 @@
 
 mod rank;
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::election::Election;
-use crate::health::Fitness;
 use crate::leases::{LEADER, Leases, Undecided};
+use crate::protocol::wire::Name;
 use crate::protocol::{AgentId, Answer, Command};
 use crate::wait;
-use rank::rank;
+pub use rank::rank;
 
 /// How many followers have a turn of their own at a release. The rest go together, after those.
 const SUCCESSORS: usize = 3;
@@ -32,15 +31,32 @@ pub struct Member {
     pub version: String,
 }
 
+impl Member {
+    pub fn new(name: &str, ready: bool) -> Self {
+        Self { name: name.into(), ready, version: env!("CARGO_PKG_VERSION").into(), ..Self::default() }
+    }
+
+    /// The line that the group stores, with the keys of `more` beside this one's.
+    pub fn describe_with(&self, more: &impl Serialize) -> Name {
+        #[derive(Serialize)]
+        struct Description<'a, T> {
+            #[serde(flatten)]
+            member: &'a Member,
+            #[serde(flatten)]
+            more: T,
+        }
+        serde_json::to_string(&Description { member: self, more }).expect("a description is plain data").into()
+    }
+}
+
+/// Reads the list. Each agent's scheduler writes its own entry, as that also says which jobs it has.
 pub struct Members {
     leases: Leases,
-    fitness: Rc<Fitness>,
-    name: String,
 }
 
 impl Members {
-    pub fn new(leases: Leases, fitness: Rc<Fitness>, name: &str) -> Self {
-        Self { leases, fitness, name: name.into() }
+    pub fn new(leases: Leases) -> Self {
+        Self { leases }
     }
 
     /// In order of name.
@@ -49,11 +65,6 @@ impl Members {
         let mut members: Vec<_> = members.into_iter().map(|(_, member)| member).collect();
         members.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(members)
-    }
-
-    /// Never ends.
-    pub async fn run(&self, election: &Election) {
-        tokio::join!(self.describe_self(), self.name_successors(election));
     }
 
     fn patience(&self) -> Duration {
@@ -68,17 +79,8 @@ impl Members {
         described.into_iter().filter_map(|(agent, text)| Some((agent, serde_json::from_str(&text).ok()?))).collect()
     }
 
-    async fn describe_self(&self) {
-        loop {
-            let ready = self.fitness.get().is_ready();
-            let version = env!("CARGO_PKG_VERSION").into();
-            self.leases.describe(&Member { name: self.name.clone(), ready, version, ..Member::default() });
-            wait::until([&*self.fitness], || self.fitness.get().is_ready() != ready).await;
-        }
-    }
-
-    /// Only the leader reads the whole list. Each follower hears just whether it is among the first few.
-    async fn name_successors(&self, election: &Election) {
+    /// Only the leader reads the whole list. Each follower hears just whether it is among the first few. Never ends.
+    pub async fn name_successors(&self, election: &Election) {
         loop {
             election.until_leading().await;
             let token = election.token();

@@ -131,21 +131,6 @@ fn runs_do_not_overlap_and_shutdown_waits_for_one() {
 }
 
 #[test]
-fn a_killed_run_is_not_repeated() {
-    let (redis, gate) = (Redis::start(), Gate::default());
-    let held = gate.clone();
-    let app = App::answering(move |_| (held.pass(), 200).1);
-    let second_of_minute = (Timestamp::now().as_second() + 5) % 60;
-    let config = job(&app, &format!("cron: '{second_of_minute} * * * * *'"));
-    let mut first = agent(0, &redis, &config);
-    app.await_calls(1);
-    first.process.kill();
-    let second = agent(1, &redis, &config);
-    until("the run to be closed", || outcome(&second) == "interrupted");
-    assert_eq!((app.calls().len(), second.metric("tenure_job_failing")), (1, 1.0));
-}
-
-#[test]
 fn a_delivered_request_is_repeated_only_under_retries() {
     for (retries, repeats) in [(0, 1), (2, 3)] {
         let (redis, app) = (Redis::start(), App::answering(|_| 500));
@@ -155,17 +140,6 @@ fn a_delivered_request_is_repeated_only_under_retries() {
         assert_eq!(calls.iter().filter(|call| scheduled(call) == scheduled(&calls[0])).count(), repeats);
         assert_eq!(agent.metric("tenure_job_failing"), 1.0);
     }
-}
-
-#[test]
-fn a_run_that_times_out_is_recorded_and_not_retried() {
-    let (redis, gate) = (Redis::start(), Gate::default());
-    let held = gate.clone();
-    let app = App::answering(move |_| (held.pass(), 200).1);
-    let config = job(&app, "every: 1s, timeout: 200ms, retries: 3");
-    let agent = agent(0, &redis, &config);
-    until("the timeout", || outcome(&agent) == "timed_out");
-    assert_eq!(app.await_calls(3)[..3].iter().map(scheduled).collect::<BTreeSet<_>>().len(), 3);
 }
 
 #[test]

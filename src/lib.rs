@@ -33,5 +33,6 @@ mod clock;
 pub mod protocol;
 mod side_thread;
 mod text;
+mod tls;
 mod wait;
 mod wait_group;

@@ -51,7 +51,7 @@ pub struct Api {
 impl Api {
     pub fn in_cluster() -> Result<Self, Box<dyn std::error::Error>> {
         // An error means that one is installed already.
-        let _ = crate::redis::crypto().install_default();
+        let _ = crate::tls::crypto().install_default();
         let mut config = kube::Config::incluster()?;
         // A retried patch could land long after it was right.
         config.default_retry = false;

@@ -26,7 +26,6 @@ pub use identity::Evidence;
 pub use inspect::{Report, Trial, Verdict, inspect};
 pub use secrets::{Login, Password, TlsFiles};
 pub(crate) use server::Server;
-pub use tls::crypto;
 
 use crate::protocol::Timing;
 

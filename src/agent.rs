@@ -12,9 +12,8 @@ use tokio::time::timeout;
 use tracing::info;
 
 use crate::claims::Claims;
-use crate::config::file::File;
 use crate::config::reload::Reloader;
-use crate::config::{Settings, host_name};
+use crate::config::{JobSources, Settings, host_name};
 use crate::election::Election;
 use crate::health::Fitness;
 use crate::http::{self, Api, Listen, Port, Scope};
@@ -34,7 +33,7 @@ const LAST_EVENT: Duration = Duration::from_millis(500);
 type Vital = (&'static str, LocalBoxFuture<'static, ()>);
 
 /// Runs until a signal has been obeyed. An error is for the operator to read.
-pub async fn run(settings: Settings, options: redis::Options, file: Option<File>) -> Result<(), String> {
+pub async fn run(settings: Settings, options: redis::Options, job_sources: JobSources) -> Result<(), String> {
     let listen = |kind| signal(kind).map_err(|cause| format!("cannot handle signals: {cause}"));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
@@ -93,9 +92,8 @@ pub async fn run(settings: Settings, options: redis::Options, file: Option<File>
         let (fitness, election) = (fitness.clone(), election.clone());
         vital.push(("the pod watch", async move { pod.run(&fitness, &election).await }.boxed_local()));
     }
-    if let Some(file) = file {
-        let reloader =
-            Reloader::new(file, jobs.clone()).map_err(|cause| format!("cannot follow the config file: {cause}"))?;
+    let reloader = Reloader::start(job_sources, jobs.clone());
+    if let Some(reloader) = reloader.map_err(|cause| format!("cannot follow the config file: {cause}"))? {
         vital.push(("the config reloader", reloader.run(sighup).boxed_local()));
     }
 

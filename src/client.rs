@@ -1,30 +1,56 @@
-//! Plain HTTP to a neighbour: the app, or the local agent.
+//! HTTP to a neighbour: the app, or the local agent.
 
-use std::io;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::{Method, Request, Uri, header};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub type Sender = SendRequest<Full<Bytes>>;
 
-/// An `http://` URL. It has no `Display`, as its query may hold a secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A URL. It has no `Display`, as its query may hold a secret.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Endpoint(Uri);
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.authority()).finish_non_exhaustive()
+    }
+}
 
 impl Endpoint {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let uri = text.trim().parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
+        let message = "must be a plain http:// URL with no user or spaces, such as http://localhost:8080/path";
+        Self::with_scheme(text, &["http"]).ok_or(message.into())
+    }
+
+    /// For a caller that adds TLS to the connection.
+    pub fn parse_http_or_https(text: &str) -> Result<Self, String> {
+        let message = "must be an http:// or https:// URL with no user or spaces, such as http://localhost:8080/path";
+        Self::with_scheme(text, &["http", "https"]).ok_or(message.into())
+    }
+
+    fn with_scheme(text: &str, schemes: &[&str]) -> Option<Self> {
+        let uri = text.trim().parse::<Uri>().ok().filter(|uri| schemes.contains(&uri.scheme_str().unwrap_or_default()));
         let well_formed = |uri: &Uri| {
             let rest = uri.authority().and_then(|authority| authority.as_str().strip_prefix(uri.host()?));
             uri.host().is_some_and(|host| !host.is_empty())
                 && rest.is_some_and(|rest| rest.is_empty() || uri.port().is_some())
         };
-        let message = "must be a plain http:// URL with no user or spaces, such as http://localhost:8080/path";
-        uri.filter(well_formed).map(Self).ok_or(message.into())
+        uri.filter(well_formed).map(Self)
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.0.scheme_str() == Some("https")
+    }
+
+    /// An IPv6 address comes without its brackets.
+    pub fn host(&self) -> &str {
+        self.0.host().unwrap_or_default().trim_matches(['[', ']'])
     }
 
     pub fn authority(&self) -> &str {
@@ -40,8 +66,8 @@ impl Endpoint {
     }
 
     pub async fn connect(&self) -> io::Result<TcpStream> {
-        let port = self.0.port_u16().unwrap_or(80);
-        let stream = match self.0.host().unwrap_or_default().trim_matches(['[', ']']) {
+        let port = self.0.port_u16().unwrap_or(if self.is_https() { 443 } else { 80 });
+        let stream = match self.host() {
             // Needs no resolver, which a bare image may lack.
             "localhost" => match TcpStream::connect((std::net::Ipv4Addr::LOCALHOST, port)).await {
                 Err(error) => TcpStream::connect((std::net::Ipv6Addr::LOCALHOST, port)).await.map_err(|_| error)?,
@@ -61,7 +87,7 @@ impl Endpoint {
 }
 
 /// The connection closes once the sender and any response are dropped.
-pub async fn speak(stream: TcpStream) -> io::Result<Sender> {
+pub async fn speak(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Sender> {
     let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
     Ok(sender)

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use super::print;
+use crate::config::JobSources;
 use crate::health::Probe;
-use crate::jobs::Job;
+use crate::jobs::{Definition, Job};
 use crate::redis::{self, Evidence, Report, Verdict};
 use crate::{clock, leases, text};
 
 const RUNS_SHOWN: usize = 3;
 
-pub async fn run(options: &redis::Options, probe: Option<&Probe>, jobs: &[Job]) -> Result<(), String> {
+pub async fn run(options: &redis::Options, probe: Option<&Probe>, jobs: &JobSources) -> Result<(), String> {
     let lease = options.timing.lease;
     print(&format!("Election {}, lease {}", options.group, text::show(lease)))?;
     let (inspection, app) = tokio::join!(redis::inspect(options, leases::hold_trial), describe_app(probe));
@@ -30,12 +31,8 @@ pub async fn run(options: &redis::Options, probe: Option<&Probe>, jobs: &[Job]) 
     if let Some(app) = app {
         print(&format!("\n{app}"))?;
     }
-    for job in jobs {
-        let times = std::iter::successors(job.definition.schedule.next(clock::wall()), |time| {
-            job.definition.schedule.next(*time)
-        });
-        let times: Vec<_> = times.take(RUNS_SHOWN).map(|time| job.definition.schedule.show(time)).collect();
-        print(&format!("\nJob {} runs next at\n  {}", job.name, times.join("\n  ")))?;
+    for job in jobs.iter() {
+        print(&format!("\n{}", next_runs(job)))?;
     }
     let (usable, all) = (inspection.servers.iter().flatten().count(), inspection.servers.len());
     if all > 1 {
@@ -52,6 +49,36 @@ pub async fn run(options: &redis::Options, probe: Option<&Probe>, jobs: &[Job]) 
         }
         _ => Err(failure.into()),
     }
+}
+
+/// Secrets are listed rather than read, as the machine that checks a change rarely has them.
+pub fn offline(jobs: &JobSources) -> Result<(), String> {
+    for job in jobs.iter() {
+        let needs: String = job.request.secrets().map(|secret| format!("It needs {secret}.\n")).collect();
+        print(&format!("{}\n{needs}", next_runs(job)))?;
+    }
+    let count = match jobs.iter().count() {
+        0 => "no jobs".into(),
+        1 => "1 job".into(),
+        count => format!("{count} jobs"),
+    };
+    print(&format!("The settings are well formed, with {count}. Redis, secrets and the app were not tried."))
+}
+
+/// Fails if a job lacks a variable or a file.
+pub async fn secrets(jobs: &JobSources) -> Result<(), String> {
+    let missing = jobs.missing_secrets().await;
+    if missing.is_empty() { Ok(()) } else { Err(missing.join("\n")) }
+}
+
+fn next_runs(job: &Job) -> String {
+    let Definition { schedule, suspend, jitter, .. } = &job.definition;
+    let times = std::iter::successors(schedule.next(clock::wall()), |time| schedule.next(*time));
+    let times: Vec<_> = times.take(RUNS_SHOWN).map(|time| schedule.show(time)).collect();
+    let runs = if *suspend { "is suspended, or it would run" } else { "runs" };
+    let delay =
+        if jitter.is_zero() { String::new() } else { format!(", with a jitter of up to {},", text::show(*jitter)) };
+    format!("Job {}{delay} {runs} next at\n  {}", job.name, times.join("\n  "))
 }
 
 /// A failure is only named, as a check may well run before the app does.

@@ -37,7 +37,13 @@ enum Command {
     Agent(Settings),
     /// Try the agent's settings against Redis, without joining the election
     #[command(after_help = SETTINGS_HELP)]
-    Check(Settings),
+    Check {
+        /// Check only how the settings and jobs are written: needs no Redis, no name and no secrets
+        #[arg(long)]
+        offline: bool,
+        #[command(flatten)]
+        settings: Settings,
+    },
     /// Run a command on the leader only, under a lock, or once
     Run(run::Options),
     /// Show who leads, recent changes, Redis, locks and jobs
@@ -88,19 +94,27 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Failure> {
+    let wrong_setting = |message| Failure { code: USAGE_ERROR, message };
     let configured = || {
-        let resolved = config::resolve(flags).and_then(|(settings, file)| Ok((settings.store()?, settings, file)));
-        resolved.map_err(|message| Failure { code: USAGE_ERROR, message })
+        let (settings, jobs) = config::resolve(flags)?;
+        jobs.require_variables()?;
+        Ok((settings.store()?, settings, jobs))
     };
     match command {
         Command::Agent(_) => {
-            let (options, settings, file) = configured()?;
+            let (options, settings, jobs) = configured().map_err(wrong_setting)?;
             log::start(settings.log_format, settings.log_level).map_err(|cause| format!("cannot log: {cause}"))?;
-            agent::run(settings, options, file).await?;
+            agent::run(settings, options, jobs).await?;
         }
-        Command::Check(_) => {
-            let (options, settings, file) = configured()?;
-            check::run(&options, settings.app_probe.as_ref(), &file.map(|file| file.jobs).unwrap_or_default()).await?;
+        Command::Check { offline: true, .. } => {
+            let (settings, jobs) = config::resolve(flags).map_err(wrong_setting)?;
+            settings.check_offline().map_err(wrong_setting)?;
+            check::offline(&jobs)?;
+        }
+        Command::Check { offline: false, .. } => {
+            let (options, settings, jobs) = configured().map_err(wrong_setting)?;
+            check::secrets(&jobs).await.map_err(wrong_setting)?;
+            check::run(&options, settings.app_probe.as_ref(), &jobs).await?;
         }
         Command::Run(options) => return run::run(options).await,
         Command::Status(options) => status::run(options).await?,

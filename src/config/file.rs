@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::ArgAction;
@@ -13,10 +12,7 @@ use super::jobs::{self, JobEntry};
 use super::sources::{declared, flag};
 use super::yaml::{self, SPACE_AFTER_COLON, same_key};
 use crate::jobs::Job;
-use crate::text;
-
-/// The most that a ConfigMap holds.
-const LARGEST_FILE: u64 = 1024 * 1024;
+use crate::{small_file, text};
 
 pub struct File {
     pub path: PathBuf,
@@ -26,31 +22,12 @@ pub struct File {
     pub jobs: Vec<Job>,
 }
 
-pub fn read(path: &Path) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-    match read.map_err(|cause| format!("cannot read {}: {cause}", path.display()))? as u64 {
-        ..=LARGEST_FILE => Ok(bytes),
-        _ => Err(format!("{} is larger than 1 MiB", path.display())),
-    }
-}
-
 pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<File, String> {
     let in_file = |cause: String| format!("{}: {cause}", path.display());
-    let text = decode(&bytes).map_err(in_file)?;
+    let text = small_file::decode(&bytes).map_err(in_file)?;
     let contents = yaml::parse::<Option<Contents>>(&text).map_err(in_file)?.unwrap_or_default();
     let jobs = jobs::check(contents.jobs, &text).map_err(in_file)?;
     Ok(File { path: path.into(), bytes, settings: contents.settings, jobs })
-}
-
-/// UTF-8, or UTF-16 after a byte order mark, as YAML allows.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed {
-        let sound_lines = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
-        return Err(format!("line {} is not UTF-8 text; save the file as UTF-8", sound_lines + 1));
-    }
-    Ok(text.into_owned())
 }
 
 #[derive(Default)]

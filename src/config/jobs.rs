@@ -1,20 +1,18 @@
-//! Jobs as the config file writes them.
+//! Jobs as the config file and `TENURE_JOBS` write them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-use hyper::header::{self, HeaderName, HeaderValue};
-use hyper::{HeaderMap, Method};
+use hyper::Method;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::headers::{self, HeaderEntries};
+use super::yaml;
 use crate::client::Endpoint;
 use crate::jobs::{Definition, Job, MOST_JOBS, Request};
 use crate::text;
-
-/// Far more than servers take, and far fewer than would overflow a `HeaderMap`.
-const MOST_HEADERS: usize = 1000;
-const SET_BY_THE_AGENT: [&str; 4] = ["idempotency-key", "tenure-token", "content-length", "transfer-encoding"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -25,10 +23,21 @@ pub struct JobEntry {
     time_zone: Option<String>,
     every: Option<String>,
     url: String,
+    #[serde(alias = "ca-file", alias = "ca_file")]
+    ca_file: Option<String>,
     method: Option<String>,
-    headers: Option<BTreeMap<String, String>>,
+    headers: Option<HeaderEntries>,
     body: Option<Spanned<Value>>,
+    #[serde(rename = "async")]
+    is_async: Option<String>,
+    suspend: Option<String>,
+    #[serde(alias = "catch-up", alias = "catch_up", alias = "catchup")]
+    catch_up: Option<String>,
+    jitter: Option<String>,
+    lease: Option<String>,
     timeout: Option<String>,
+    #[serde(alias = "on-timeout", alias = "on_timeout")]
+    on_timeout: Option<String>,
     retries: Option<String>,
     #[serde(alias = "leader-only", alias = "leader_only")]
     leader_only: Option<String>,
@@ -38,9 +47,7 @@ pub struct JobEntry {
 
 /// `yaml` is the text that the entries were read from.
 pub fn check(entries: Vec<JobEntry>, yaml: &str) -> Result<Vec<Job>, String> {
-    if entries.len() > MOST_JOBS {
-        return Err(format!("there can be at most {MOST_JOBS} jobs"));
-    }
+    check_count(entries.len())?;
     let mut names = BTreeSet::new();
     let jobs = entries.into_iter().map(|entry| {
         let name = entry.name.clone();
@@ -50,21 +57,35 @@ pub fn check(entries: Vec<JobEntry>, yaml: &str) -> Result<Vec<Job>, String> {
     jobs.collect()
 }
 
+pub fn check_count(count: usize) -> Result<(), String> {
+    if count > MOST_JOBS {
+        return Err(format!("there are {count} jobs, and a group can have at most {MOST_JOBS} jobs"));
+    }
+    Ok(())
+}
+
 impl JobEntry {
     fn check(self, yaml: &str) -> Result<Job, String> {
         let definition = Definition::parse(|key| self.value_of(key))?;
         let method = self.method.as_deref().unwrap_or("POST").trim().to_ascii_uppercase();
         let known = [Method::POST, Method::PUT, Method::PATCH, Method::GET, Method::DELETE];
-        let body = self.body.map(|body| body_text(body, yaml)).unwrap_or_default();
+        let body = self.body.map(|body| yaml::text_of(body, yaml)).unwrap_or_default();
+        let url = Endpoint::parse_http_or_https(&self.url).map_err(|why| format!("url {why}"))?;
+        let ca_file = self.ca_file.as_deref().map(str::trim).filter(|path| !path.is_empty()).map(PathBuf::from);
+        if ca_file.is_some() && !url.is_https() {
+            return Err("caFile goes with an https:// URL".into());
+        }
+        let is_async = self.is_async.as_deref().map(text::switch).transpose().map_err(|why| format!("async {why}"))?;
         let request = Request {
-            url: Endpoint::parse(&self.url).map_err(|why| format!("url {why}"))?,
+            url,
+            ca_file,
             method: known
                 .into_iter()
                 .find(|known| known == method.as_str())
                 .ok_or("method must be POST, PUT, PATCH, GET or DELETE")?,
-            headers: headers(self.headers.unwrap_or_default(), &body)?,
+            headers: headers::check(self.headers.unwrap_or_default(), &body, yaml)?,
             body: body.into(),
-            is_async: false,
+            is_async: is_async.unwrap_or(false),
         };
         Ok(Job { name: text::name(self.name.trim()).map_err(|why| format!("name {why}"))?, definition, request })
     }
@@ -75,44 +96,15 @@ impl JobEntry {
             "timeZone" => self.time_zone.clone(),
             "every" => self.every.clone(),
             "startingDeadline" => self.starting_deadline.clone(),
+            "suspend" => self.suspend.clone(),
+            "catchUp" => self.catch_up.clone(),
+            "jitter" => self.jitter.clone(),
+            "lease" => self.lease.clone(),
             "timeout" => self.timeout.clone(),
+            "onTimeout" => self.on_timeout.clone(),
             "retries" => self.retries.clone(),
             "leaderOnly" => self.leader_only.clone(),
             _ => None,
         }
     }
-}
-
-/// A mapping or a list is sent as JSON, and anything else as it was written.
-fn body_text(body: Spanned<Value>, yaml: &str) -> String {
-    match body.value {
-        Value::String(text) => text,
-        Value::Object(_) | Value::Array(_) => body.value.to_string(),
-        // As a value, 1.10 has become 1.1.
-        Value::Number(_) | Value::Bool(_) | Value::Null => {
-            let written = body.defined.span();
-            yaml.chars().skip(written.offset() as usize).take(written.len() as usize).collect()
-        }
-    }
-}
-
-fn headers(given: BTreeMap<String, String>, body: &str) -> Result<HeaderMap, String> {
-    if given.len() > MOST_HEADERS {
-        return Err(format!("there can be at most {MOST_HEADERS} headers"));
-    }
-    let mut headers = HeaderMap::new();
-    for (name, value) in given {
-        let name = HeaderName::try_from(name).map_err(|_| "a header's name has a character that HTTP forbids")?;
-        if SET_BY_THE_AGENT.contains(&name.as_str()) {
-            return Err(format!("the header {name} is set by the agent; remove it"));
-        }
-        let mut value = HeaderValue::try_from(value.trim())
-            .map_err(|_| format!("the header {name} must be one line of ASCII text"))?;
-        value.set_sensitive(true);
-        headers.insert(name, value);
-    }
-    if serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok() {
-        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-    }
-    Ok(headers)
 }

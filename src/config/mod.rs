@@ -1,6 +1,8 @@
 //! The agent's settings. Each is declared once, here, and is a flag, a variable and a key in the file.
 
-pub mod file;
+mod file;
+mod headers;
+mod job_sources;
 mod jobs;
 pub mod reload;
 mod sources;
@@ -9,6 +11,7 @@ mod yaml;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use job_sources::JobSources;
 pub use sources::resolve;
 
 use crate::health::Probe;
@@ -142,16 +145,51 @@ impl Settings {
         self.pod.clone().unwrap_or_else(host_name)
     }
 
-    /// Checks what no single value can show.
+    /// Checks what no single value can show, and that the files can be used.
     pub fn store(&self) -> Result<redis::Options, String> {
-        let group = self.name.clone().ok_or("name is required: set --name, TENURE_NAME, or name in the config file")?;
-        // Every workload of the namespace would then share one election.
-        if group.ends_with('/') {
-            return Err(format!(
-                "name {group:?} ends in a slash, so a part is missing; set the annotation tenure/name"
-            ));
-        }
+        let group = self.group()?.ok_or("name is required: set --name, TENURE_NAME, or name in the config file")?;
         let targets = self.targets()?;
+        if targets.is_empty() {
+            return Err("redis is required: set --redis, TENURE_REDIS, or redis in the config file, such as redis://localhost:6379".into());
+        }
+        let (tls, (login, sentinel_login)) = (self.tls(&targets)?, self.logins()?);
+        if tls.is_set() {
+            tls.verify().map_err(|error| error.to_string())?;
+        }
+        for (of, password) in [("redis", &login.password), ("sentinel", &sentinel_login.password)] {
+            password.iter().try_for_each(Password::verify).map_err(|error| format!("--{of}-password-file: {error}"))?;
+        }
+        Ok(redis::Options {
+            key: format!("{}tenure:{{{group}}}", self.key_prefix.as_deref().unwrap_or_default()),
+            group,
+            holder: self.id.clone().unwrap_or_else(|| self.pod()),
+            timing: Timing::new(self.lease),
+            targets,
+            login,
+            sentinel_login,
+            tls,
+            allow_unidentified: self.redis_allow_unidentified,
+        })
+    }
+
+    /// The checks of [`Self::store`] that require no setting and read no file.
+    pub fn check_offline(&self) -> Result<(), String> {
+        self.group()?;
+        self.tls(&self.targets()?)?;
+        self.logins().map(drop)
+    }
+
+    fn group(&self) -> Result<Option<String>, String> {
+        match &self.name {
+            // Every workload of the namespace would then share one election.
+            Some(name) if name.ends_with('/') => {
+                Err(format!("name {name:?} ends in a slash, so a part is missing; set the annotation tenure/name"))
+            }
+            name => Ok(name.clone()),
+        }
+    }
+
+    fn tls(&self, targets: &[Target]) -> Result<TlsFiles, String> {
         let identity = match (&self.redis_cert_file, &self.redis_key_file) {
             (Some(certificate), Some(key)) => Some((certificate.clone(), key.clone())),
             (None, None) => None,
@@ -166,28 +204,18 @@ impl Settings {
         if tls.skip_verify && tls.ca.is_some() {
             return Err("--redis-skip-verify would ignore --redis-ca-file; keep one".into());
         }
-        if tls.is_set() {
-            if !targets.iter().any(|target| target.tls) {
-                return Err("a TLS setting is given, but no --redis URL uses TLS; write it with rediss://".into());
-            }
-            tls.verify().map_err(|error| error.to_string())?;
+        if tls.is_set() && !targets.is_empty() && !targets.iter().any(|target| target.tls) {
+            return Err("a TLS setting is given, but no --redis URL uses TLS; write it with rediss://".into());
         }
-        Ok(redis::Options {
-            key: format!("{}tenure:{{{group}}}", self.key_prefix.as_deref().unwrap_or_default()),
-            group,
-            holder: self.id.clone().unwrap_or_else(|| self.pod()),
-            timing: Timing::new(self.lease),
-            targets,
-            login: login("redis", &self.redis_username, &self.redis_password, &self.redis_password_file)?,
-            sentinel_login: login(
-                "sentinel",
-                &self.sentinel_username,
-                &self.sentinel_password,
-                &self.sentinel_password_file,
-            )?,
-            tls,
-            allow_unidentified: self.redis_allow_unidentified,
-        })
+        Ok(tls)
+    }
+
+    /// For Redis, and for the sentinels.
+    fn logins(&self) -> Result<(Login, Login), String> {
+        Ok((
+            login("redis", &self.redis_username, &self.redis_password, &self.redis_password_file)?,
+            login("sentinel", &self.sentinel_username, &self.sentinel_password, &self.sentinel_password_file)?,
+        ))
     }
 
     fn targets(&self) -> Result<Vec<Target>, String> {
@@ -203,8 +231,7 @@ impl Settings {
             targets.push(target);
         }
         match targets.len() {
-            0 => Err("redis is required: set --redis, TENURE_REDIS, or redis in the config file, such as redis://localhost:6379".into()),
-            1..=MOST_SERVERS => Ok(targets),
+            ..=MOST_SERVERS => Ok(targets),
             _ => Err(format!("a quorum can have at most {MOST_SERVERS} --redis URLs")),
         }
     }
@@ -230,7 +257,6 @@ fn login(of: &str, user: &Option<String>, text: &Option<String>, file: &Option<P
         (Some(text), None) => Some(Password::Text(text.clone())),
         (None, file) => file.clone().map(Password::File),
     };
-    password.as_ref().map(Password::verify).transpose().map_err(|error| format!("--{of}-password-file: {error}"))?;
     Ok(Login { user: user.clone(), password })
 }
 

@@ -1,18 +1,20 @@
 //! Keeps the jobs in step with the config file.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::signal::unix::Signal;
+use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::file::{self, File};
-use crate::jobs::Jobs;
+use super::{JobSources, file};
+use crate::jobs::{Job, Jobs};
 use crate::side_thread::SideThread;
+use crate::small_file;
 
 /// The file is read anew rather than watched, as a ConfigMap changes by swapping a link above it.
 const READ_PERIOD: Duration = Duration::from_secs(2);
@@ -29,17 +31,28 @@ pub struct Reloader {
     settings_at_start: BTreeMap<String, Vec<String>>,
     /// What was last applied or refused.
     current: Reading,
+    /// These stay, whatever becomes of the file.
+    in_variable: Vec<Job>,
     jobs: Rc<Jobs>,
     /// Reads and parses.
     thread: SideThread,
 }
 
 impl Reloader {
-    /// Starts the file's jobs.
-    pub fn new(file: File, jobs: Rc<Jobs>) -> std::io::Result<Self> {
-        let thread = SideThread::start("config")?;
-        jobs.replace(file.jobs);
-        Ok(Self { path: file.path, settings_at_start: file.settings, current: Ok(file.bytes), jobs, thread })
+    /// Starts the jobs. With no file, there is nothing to reload.
+    pub fn start(sources: JobSources, jobs: Rc<Jobs>) -> std::io::Result<Option<Self>> {
+        let reloader = sources.file.as_ref().map(|file| {
+            Ok(Self {
+                path: file.path.clone(),
+                settings_at_start: file.settings.clone(),
+                current: Ok(file.bytes.clone()),
+                in_variable: sources.in_variable.clone(),
+                jobs: jobs.clone(),
+                thread: SideThread::start("config")?,
+            })
+        });
+        put_in_force(sources, &jobs);
+        reloader.transpose()
     }
 
     /// Never ends.
@@ -69,11 +82,11 @@ impl Reloader {
     /// A hung read cannot be cancelled, so it is reported and then waited for.
     async fn read(&mut self) -> Reading {
         let path = self.path.clone();
-        let mut read = pin!(self.thread.run(async move { read_regular_file(&path) }));
+        let mut read = pin!(self.thread.run(async move { small_file::read_regular(&path) }));
         if let Ok(reading) = timeout(SLOWEST_READ, &mut read).await {
             return reading;
         }
-        let reason = format!("cannot read {}: its volume does not answer", self.path.display());
+        let reason = small_file::hangs(&self.path);
         self.refuse(reason.clone());
         self.current = Err(reason);
         read.await
@@ -81,20 +94,24 @@ impl Reloader {
 
     async fn reload(&mut self, reading: Reading) {
         self.current = reading.clone();
-        let path = self.path.clone();
-        match self.thread.run(async move { file::parse(&path, reading?) }).await {
-            Ok(file) => self.apply(file),
+        let (path, in_variable) = (self.path.clone(), self.in_variable.clone());
+        let parse = async move {
+            let sources = JobSources::new(Some(file::parse(&path, reading?)?), in_variable)?;
+            sources.require_variables().map(|()| sources)
+        };
+        match self.thread.run(parse).await {
+            Ok(sources) => self.apply(sources),
             Err(reason) => self.refuse(reason),
         }
     }
 
-    fn apply(&self, file: File) {
-        if file.settings != self.settings_at_start {
+    fn apply(&self, sources: JobSources) {
+        if sources.file.as_ref().is_some_and(|file| file.settings != self.settings_at_start) {
             warn!("the config file's settings changed; all but jobs need a restart");
         }
-        info!(jobs = file.jobs.len(), "reloaded the config file");
+        info!(jobs = sources.iter().count(), "reloaded the config file");
         self.jobs.refusal.take();
-        self.jobs.replace(file.jobs);
+        put_in_force(sources, &self.jobs);
     }
 
     fn refuse(&self, reason: String) {
@@ -103,10 +120,13 @@ impl Reloader {
     }
 }
 
-/// Opening a FIFO would wait for a writer for ever, even after a proper file had taken its place.
-fn read_regular_file(path: &Path) -> Reading {
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Err(format!("cannot read {}: it is not a regular file", path.display()));
-    }
-    file::read(path)
+fn put_in_force(sources: JobSources, jobs: &Jobs) {
+    jobs.replace(sources.iter().cloned().collect());
+    // Only a warning, as another container may still write the file.
+    spawn_local(async move {
+        let missing = sources.missing_secrets().await;
+        if let Some(reason) = missing.first() {
+            warn!(jobs = missing.len(), reason, "jobs cannot run here until their files can be used");
+        }
+    });
 }

@@ -4,8 +4,9 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::Settings;
-use super::file::{self, File};
-use crate::text;
+use super::file;
+use super::job_sources::{self, JobSources};
+use crate::{small_file, text};
 
 /// Set for the app and for `tenure run`, and so often seen by an agent too.
 const OTHER_VARIABLES: [&str; 2] = ["TENURE_URL", "TENURE_TOKEN"];
@@ -27,8 +28,8 @@ fn from_environment(arg: &Arg) -> Option<String> {
     std::env::var(variable(arg)).ok().filter(|value| !value.is_empty())
 }
 
-/// `flags` is the parsed command line. Also returns the file, if there is one.
-pub fn resolve(flags: &ArgMatches) -> Result<(Settings, Option<File>), String> {
+/// `flags` is the parsed command line.
+pub fn resolve(flags: &ArgMatches) -> Result<(Settings, JobSources), String> {
     let command = declared();
     refuse_misspelt_variables(&command)?;
     let path = flags
@@ -37,7 +38,7 @@ pub fn resolve(flags: &ArgMatches) -> Result<(Settings, Option<File>), String> {
         .or_else(|| std::env::var_os("TENURE_CONFIG").filter(|path| !path.is_empty()).map(Into::into));
     let file = path
         .as_ref()
-        .map(|path: &std::path::PathBuf| file::read(path).and_then(|bytes| file::parse(path, bytes)))
+        .map(|path: &std::path::PathBuf| small_file::read(path).and_then(|bytes| file::parse(path, bytes)))
         .transpose()?;
 
     let mut merged = Vec::new();
@@ -58,7 +59,8 @@ pub fn resolve(flags: &ArgMatches) -> Result<(Settings, Option<File>), String> {
         merged.extend(words);
     }
     let matches = command.try_get_matches_from(merged).map_err(|error| error.kind().to_string())?;
-    Ok((Settings::from_arg_matches(&matches).map_err(|error| error.kind().to_string())?, file))
+    let settings = Settings::from_arg_matches(&matches).map_err(|error| error.kind().to_string())?;
+    Ok((settings, JobSources::new(file, job_sources::read_variable()?)?))
 }
 
 /// Leaves the value out, as it may be a secret in the wrong place.
@@ -79,7 +81,8 @@ fn complaint(arg: &Arg, error: &clap::Error) -> String {
 
 /// Kubernetes sets variables such as `TENURE_PORT` for Services, so only near misses are refused.
 fn refuse_misspelt_variables(command: &Command) -> Result<(), String> {
-    let known: Vec<_> = command.get_arguments().map(variable).chain(OTHER_VARIABLES.map(String::from)).collect();
+    let others = OTHER_VARIABLES.into_iter().chain([job_sources::VARIABLE]).map(String::from);
+    let known: Vec<_> = command.get_arguments().map(variable).chain(others).collect();
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| name.starts_with("TENURE_") && !known.contains(name)) {
         let injected = name.contains("_PORT") || name.ends_with("_SERVICE_HOST");

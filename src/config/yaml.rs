@@ -1,8 +1,9 @@
 //! Reads YAML, and explains a mistake in it: what is wrong, in which job, and what to write instead.
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser};
-use serde_saphyr::{Error, UserMessageFormatter};
+use serde_saphyr::{Error, Spanned, UserMessageFormatter};
 
 use crate::text;
 
@@ -19,8 +20,39 @@ pub fn parse<T: DeserializeOwned>(yaml: &str) -> Result<T, String> {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
         underscored_numbers_as_strings: true,
+        // A thousand jobs may share one anchor. The other budgets still bound what aliases expand to.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
     };
     serde_saphyr::from_str_with_options(yaml, options).map_err(|error| explain(yaml, &error))
+}
+
+/// A mapping or a list as JSON, and anything else as it was written in `yaml`.
+pub fn text_of(value: Spanned<Value>, yaml: &str) -> String {
+    match value.value {
+        Value::String(text) => text,
+        Value::Object(_) | Value::Array(_) => value.value.to_string(),
+        // As a value, 1.10 has become 1.1.
+        Value::Number(_) | Value::Bool(_) | Value::Null => {
+            let written = value.defined.span();
+            yaml.chars().skip(written.offset() as usize).take(written.len() as usize).collect()
+        }
+    }
+}
+
+/// What a document is at its top.
+pub enum Shape {
+    ListOrNothing,
+    /// A mapping with the key `jobs`.
+    HasJobs,
+    Other,
+}
+
+pub fn shape(yaml: &str) -> Shape {
+    match outline(yaml).first() {
+        Some(top) if top.jobs().is_none() => Shape::Other,
+        Some(top) if !top.is_list => Shape::HasJobs,
+        _ => Shape::ListOrNothing,
+    }
 }
 
 /// app-probe, app_probe and appProbe are one key.
@@ -56,7 +88,10 @@ fn describe(error: &Error) -> String {
     match error {
         Error::Unexpected { expected: "mapping start", .. } => format!("{message}; {SPACE_AFTER_COLON}"),
         Error::NullIntoString { .. } => format!("{message}; give a value, or \"\" for an empty one"),
-        Error::NonFiniteFloat { .. } => format!("{message}; put it in quotes"),
+        // The library's words would show the value, which may be a header's.
+        Error::NonFiniteFloat { location, .. } => {
+            format!("a value at line {} reads as a number out of range; put it in quotes", location.line())
+        }
         Error::UnknownAnchor { .. } => format!("{message}; unless it is an alias, put it in quotes"),
         _ => message,
     }
@@ -70,7 +105,7 @@ fn needs_quotes(value: &str) -> bool {
 /// The name, or else the number, of the job that covers the character at `position`.
 fn job_at(yaml: &str, position: usize) -> Option<String> {
     let nodes = outline(yaml);
-    let (_, jobs) = nodes.first()?.entries().find(|(key, _)| same_key(key, "jobs"))?;
+    let jobs = nodes.first()?.jobs()?;
     let index = jobs.children.iter().position(|job| (job.start..job.end).contains(&position))?;
     let name = jobs.children[index].entries().find(|(key, _)| *key == "name");
     Some(match name.and_then(|(_, name)| text::name(&name.text).ok()) {
@@ -85,11 +120,24 @@ struct Node {
     end: usize,
     /// Empty unless it is a scalar.
     text: String,
+    is_list: bool,
     /// In a mapping, keys and values alternate.
     children: Vec<Node>,
 }
 
 impl Node {
+    fn leaf(start: usize, end: usize, text: String) -> Self {
+        Self { start, end, text, is_list: false, children: Vec::new() }
+    }
+
+    /// The list of jobs in a document, which may be just that list.
+    fn jobs(&self) -> Option<&Node> {
+        if self.is_list {
+            return Some(self);
+        }
+        self.entries().find(|(key, _)| same_key(key, "jobs")).map(|(_, jobs)| jobs)
+    }
+
     fn entries(&self) -> impl Iterator<Item = (&str, &Node)> {
         self.children.chunks_exact(2).map(|entry| (entry[0].text.as_str(), &entry[1]))
     }
@@ -107,11 +155,12 @@ fn read_children<'a>(events: &mut impl Iterator<Item = (Event<'a>, usize, usize)
     let mut nodes = Vec::new();
     while let Some((event, start, end)) = events.next() {
         match event {
-            Event::Scalar(text, ..) => nodes.push(Node { start, end, text: text.into(), children: Vec::new() }),
-            Event::Alias(_) => nodes.push(Node { start, end, text: String::new(), children: Vec::new() }),
+            Event::Scalar(text, ..) => nodes.push(Node::leaf(start, end, text.into())),
+            Event::Alias(_) => nodes.push(Node::leaf(start, end, String::new())),
             Event::SequenceStart(..) | Event::MappingStart(..) => {
                 let (children, end) = read_children(events);
-                nodes.push(Node { start, end, text: String::new(), children });
+                let is_list = matches!(event, Event::SequenceStart(..));
+                nodes.push(Node { start, end, text: String::new(), is_list, children });
             }
             Event::SequenceEnd | Event::MappingEnd => return (nodes, end),
             _ => {}

@@ -5,6 +5,9 @@
 mod definition;
 mod delivery;
 mod driver;
+mod files;
+mod header;
+mod https;
 mod local_run;
 mod request;
 pub mod rules;
@@ -19,6 +22,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::timeout;
 
 pub use definition::{CatchUp, Definition, MOST_JOBS, OnTimeout};
+pub use header::{Header, Secret};
 pub use request::Request;
 pub(crate) use workers::{Attendance, Unfit};
 

@@ -1,11 +1,13 @@
-//! The request that a job from the config file makes, and the connection for it.
+//! The request that a configured job makes, and the connection for it.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::{HeaderMap, Method};
 use tokio::time::timeout;
 
+use super::{Header, Secret, https};
 use crate::client::{self, Endpoint, Sender};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -13,8 +15,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub url: Endpoint,
+    /// Replaces the system's roots. It is read for each run, so it may be rotated.
+    pub ca_file: Option<PathBuf>,
     pub method: Method,
-    pub headers: HeaderMap,
+    pub headers: Vec<Header>,
     pub body: Bytes,
     /// The run stays open after the response.
     pub is_async: bool,
@@ -23,15 +27,39 @@ pub struct Request {
 impl Request {
     /// The error is shown to operators, so it holds no secret.
     pub async fn connect(&self) -> Result<Sender, String> {
-        let connecting = async { client::speak(self.url.connect().await?).await };
-        let connected = timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| "timed out".to_owned());
-        connected
-            .and_then(|result| result.map_err(|cause| cause.to_string()))
-            .map_err(|cause| format!("cannot connect to {}: {cause}", self.url.authority()))
+        self.open().await.map_err(|cause| format!("cannot connect to {}: {cause}", self.url.authority()))
+    }
+
+    async fn open(&self) -> Result<Sender, String> {
+        let tls = if self.url.is_https() { Some(https::config(self.ca_file.as_deref()).await?) } else { None };
+        let stream = timeout(CONNECT_TIMEOUT, self.url.connect()).await.map_err(|_| "timed out")?;
+        let stream = stream.map_err(|cause| cause.to_string())?;
+        let sender = match tls {
+            Some(config) => client::speak(https::shake_hands(stream, self.url.host(), config).await?).await,
+            None => client::speak(stream).await,
+        };
+        sender.map_err(|cause| cause.to_string())
     }
 
     /// The headers as they are now. The error is shown to operators, so it holds no secret.
     pub async fn headers(&self) -> Result<HeaderMap, String> {
-        Ok(self.headers.clone())
+        let mut headers = HeaderMap::new();
+        for header in &self.headers {
+            headers.insert(header.name.clone(), header.value().await?);
+        }
+        Ok(headers)
+    }
+
+    /// The variables and files that a run needs.
+    pub fn secrets(&self) -> impl Iterator<Item = Secret> {
+        self.headers.iter().filter_map(|header| header.secret.clone()).chain(self.ca_file.clone().map(Secret::File))
+    }
+
+    /// Fails if one of those could not be used now. Nothing is sent.
+    pub async fn try_secrets(&self) -> Result<(), String> {
+        if let Some(path) = &self.ca_file {
+            https::config(Some(path)).await?;
+        }
+        self.headers().await.map(drop)
     }
 }

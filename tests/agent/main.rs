@@ -14,6 +14,7 @@ mod garbage;
 mod http;
 mod hung_files;
 mod identity;
+mod job_settings;
 mod jobs;
 mod kvrocks;
 mod limits;

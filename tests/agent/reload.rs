@@ -1,7 +1,7 @@
 //! The config file after the start: SIGHUP, and files that must not cost the lease.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
@@ -26,6 +26,21 @@ fn job(name: &str, settings: &str) -> String {
 fn with_headers(count: usize) -> String {
     let headers: Vec<_> = (0..count).map(|number| format!("h{number}: a")).collect();
     job("many", &format!("headers: {{{}}}", headers.join(", ")))
+}
+
+/// Makes every `open` of the file hang, as on a hung volume, until the process is dropped.
+pub fn hang(file: &Path) -> Process {
+    let take_file_lease = "import fcntl, signal, sys
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+file = open(sys.argv[1])
+fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print('hung', flush=True)
+signal.pause()";
+    let mut python = Command::new("python3");
+    let mut holder = Process::spawn(python.args(["-c", take_file_lease]).arg(file).stdout(Stdio::piped()));
+    let said = BufReader::new(holder.0.stdout.take().unwrap()).lines().next();
+    assert_eq!(said.expect("no lease on the file").unwrap(), "hung");
+    holder
 }
 
 impl Pod {
@@ -62,23 +77,12 @@ impl Pod {
         });
     }
 
-    /// Makes every `open` of the file hang, as on a hung volume, until the process is dropped.
     fn hang_config(&self) -> Process {
-        let take_file_lease = "import fcntl, signal, sys
-signal.signal(signal.SIGIO, signal.SIG_IGN)
-file = open(sys.argv[1])
-fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-print('hung', flush=True)
-signal.pause()";
         let mut holder = None;
         // A copy, as the kernel refuses a lease on a file that the agent happens to have open.
         self.swap_config(|draft| {
             std::fs::copy(&self.config, draft).unwrap();
-            let mut python = Command::new("python3");
-            let process =
-                holder.insert(Process::spawn(python.args(["-c", take_file_lease]).arg(draft).stdout(Stdio::piped())));
-            let said = BufReader::new(process.0.stdout.take().unwrap()).lines().next();
-            assert_eq!(said.expect("no lease on the file").unwrap(), "hung");
+            holder = Some(hang(draft));
         });
         holder.unwrap()
     }

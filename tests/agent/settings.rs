@@ -74,7 +74,7 @@ fn a_wrong_setting_fails_at_start_naming_it_and_the_fix() {
         (format!("{base}redis-password:hunter2"), &[], "line 3"),
         ("redis-password:hunter2".into(), &[], "expected mapping"),
         (base.replacen(' ', "\u{a0}", 1), &[], "line 1, column 1; write `key: value`, with an ordinary space"),
-        (job("every: 1m, headers: {X-Team: }"), &[], "null is not allowed here at line 4"),
+        (job("every: 1m, headers: {X-Team: }"), &[], "a header is empty at line 4"),
         (job("every: 1m, body: {commit: 12e4567}"), &[], "put it in quotes"),
         (job("every: 1m, retries: many"), &[], "retries must be a whole number from 0 to 100"),
         (job("every: 1m, retries: 101"), &[], "retries must be a whole number from 0 to 100"),

@@ -45,8 +45,22 @@ appProbe: ""
 appContainers: []
 # Hand over as soon as deletion starts, rather than once the app has exited.
 releaseOnDelete: false
-# See docs/scheduled-work.md. A change needs no restart.
+# Up to 1,000; docs/scheduled-work.md explains each key. A change needs no restart.
+#   - name: report
+#     cron: "0 3 * * *"                 # with timeZone; or every: 15m
+#     url: https://localhost:8443/report
+#     caFile: /etc/app-tls/ca.crt       # by default, the image's public roots
+#     headers:                          # a value given as text turns the ConfigMap into a Secret
+#       Authorization: {file: /etc/cron/token, prefix: "Bearer "}
+#       X-Api-Key: {env: API_KEY}
+# The other keys are method, body, async, suspend, catchUp, jitter, startingDeadline, lease, timeout,
+# onTimeout, retries and leaderOnly.
 jobs: []
+# The sidecar's own variables and mounts, as a container writes them, for the secrets that jobs name.
+extraEnv: []
+# Each names one of the pod's volumes, or one of extraVolumes.
+extraVolumeMounts: []
+extraVolumes: []
 
 # native needs Kubernetes 1.29. Before that, use plain.
 sidecar: native

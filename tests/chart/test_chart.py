@@ -138,6 +138,39 @@ def test_secrets_stay_in_secrets(rendered: Render) -> None:
     assert b"hunter2" in base64.b64decode(the("Secret", objects)["data"]["tenure.yaml"])
 
 
+def test_a_job_keeps_every_key_and_its_secrets_reach_only_the_sidecar(chart: Path, version: int) -> None:
+    job = JOB | {
+        "url": "https://localhost/warm",
+        "caFile": "/etc/app-tls/ca.crt",
+        "headers": {"Authorization": {"file": "/etc/cron/token", "prefix": "Bearer "}, "Key": {"env": "KEY"}},
+        "lease": "1m",
+        "catchUp": "all",
+        "suspend": True,
+        "jitter": "30s",
+        "async": True,
+        "onTimeout": "abandon",
+    }
+    key = {"secretKeyRef": {"name": "cron", "key": "key"}}
+    mounts = [{"name": "cron", "mountPath": "/etc/cron"}, {"name": "app-tls", "mountPath": "/etc/app-tls"}]
+    volume = {"name": "cron", "secret": {"secretName": "cron", "defaultMode": 0o444}}
+    extras = {"extraEnv": [{"name": "KEY", "valueFrom": key}], "extraVolumeMounts": mounts, "extraVolumes": [volume]}
+    own = {"volumes": [{"name": "app-tls", "secret": {"secretName": "app-tls"}}]}
+    objects = render(chart, own | {"tenure": extras | {"jobs": [job]}}, version)
+    workload = the("Deployment", objects)
+    assert variables(sidecar(workload))["KEY"] == key and sidecar(workload)["volumeMounts"][-2:] == mounts
+    [app] = pod(workload)["containers"]
+    assert volume in pod(workload)["volumes"] and "KEY" not in variables(app) and "volumeMounts" not in app
+    assert yaml.safe_load(the("ConfigMap", objects, "myapp-tenure")["data"]["tenure.yaml"]) == {"jobs": [job]}
+
+
+def test_a_thousand_jobs_render_and_one_more_does_not(rendered: Render) -> None:
+    jobs = [JOB | {"name": f"job-{number}"} for number in range(1001)]
+    config = the("ConfigMap", rendered(jobs=jobs[:1000]), "myapp-tenure")["data"]["tenure.yaml"]
+    assert yaml.safe_load(config) == {"jobs": jobs[:1000]}
+    with pytest.raises(HelmError, match="1,?000"):
+        rendered(jobs=jobs)
+
+
 def test_a_providers_redis_needs_only_values(rendered: Render) -> None:
     new = {"TENURE_KEY_PREFIX", "TENURE_REDIS_ALLOW_UNIDENTIFIED", "TENURE_REDIS_SKIP_VERIFY"}
     assert not new & variables(sidecar(the("Deployment", rendered(redis="valkey://a")))).keys()
@@ -169,6 +202,15 @@ def test_wrong_values_fail_by_name(rendered: Render) -> None:
         ({"leaderService": {"enabled": True}, "watchPod": False}, "need watchPod"),
         ({"jobs": [JOB | {"every": "1m"}]}, "either cron or every"),
         ({"jobs": [JOB, JOB]}, "two are named warm"),
+        ({"jobs": [JOB | {"catchUp": "none"}]}, "catchUp"),
+        ({"jobs": [JOB | {"caFile": "/ca"}]}, "goes with an https:// URL"),
+        ({"jobs": [JOB | {"headers": {"Tenure-Slot": "hunter2"}}]}, "Tenure-Slot of warm is set by the agent"),
+        ({"jobs": [JOB | {"headers": {"Key": {"value": "hunter2"}}}]}, "value"),
+        ({"jobs": [JOB | {"headers": {"Key": {"prefix": "hunter2"}}}]}, "needs either env or file"),
+        ({"jobs": [JOB | {"headers": {"Key": {"env": "KEY"}}}]}, "needs its variable in extraEnv"),
+        ({"jobs": [JOB | {"headers": {"Key": {"file": "/a", "prefix": "Bearer"}}}]}, "a space after its prefix"),
+        ({"extraVolumeMounts": [{"name": "typo", "mountPath": "/a"}]}, "names the volume typo"),
+        ({"extraVolumes": [{"name": "twin"}, {"name": "twin"}]}, "two volumes named twin"),
     ]
     for values, cause in cases:
         with pytest.raises(HelmError, match=cause) as refusal:

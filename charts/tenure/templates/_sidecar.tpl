@@ -46,6 +46,9 @@ sidecar:
     - {name: TENURE_{{ $name }}, value: {{ toString $value | replace "$" "$$" | quote }}}
     {{- end }}
     {{- end }}
+    {{- range $values.extraEnv }}
+    - {{ toJson . }}
+    {{- end }}
   ports:
     - {name: tenure-metrics, containerPort: {{ $values.metricsPort }}}
   {{- if eq $values.sidecar "native" }}
@@ -78,6 +81,9 @@ sidecar:
     {{- if $values.watchPod }}
     - {name: tenure-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
     {{- end }}
+    {{- range $values.extraVolumeMounts }}
+    - {{ toJson . }}
+    {{- end }}
 volumes:
   - name: tenure-config
     {{- if eq (include "tenure.v1.configKind" .) "Secret" }}
@@ -98,6 +104,9 @@ volumes:
         - serviceAccountToken: {path: token}
         - configMap: {name: kube-root-ca.crt}
         - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+  {{- end }}
+  {{- range $values.extraVolumes }}
+  - {{ toJson . }}
   {{- end }}
 {{- if $values.copyBinary }}
   - {name: tenure-binary, emptyDir: {}}

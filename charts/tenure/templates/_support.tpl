@@ -1,7 +1,9 @@
-{{- /* A job's headers often hold a credential. */}}
+{{- /* A header's text often holds a credential. A reference to a variable or a file holds none. */}}
 {{- define "tenure.v1.configKind" }}
   {{- $kind := "ConfigMap" }}
-  {{- range .values.jobs }}{{ if .headers }}{{ $kind = "Secret" }}{{ end }}{{ end }}
+  {{- range .values.jobs }}
+    {{- range .headers }}{{ if kindIs "string" . }}{{ $kind = "Secret" }}{{ end }}{{ end }}
+  {{- end }}
   {{- $kind }}
 {{- end }}
 

@@ -36,12 +36,34 @@
     "workload: it already has a container named tenure" (has "tenure" $names)
   }}
   {{- range $values.appContainers }}{{ $_ = set $problems (printf "appContainers names %s, which the pod lacks" .) (not (has . $names)) }}{{ end }}
-  {{- $jobs := list }}
-  {{- range $values.jobs }}
+  {{- $volumes := list }}
+  {{- range concat (.pod.spec.volumes | default list) (.workload.spec.volumeClaimTemplates | default list) $values.extraVolumes }}
+    {{- $name := .name | default (dig "metadata" "name" "" .) }}
+    {{- $_ = set $problems (printf "extraVolumes: the pod would have two volumes named %s" $name) (and .name (has $name $volumes)) }}
+    {{- $volumes = append $volumes $name }}
+  {{- end }}
+  {{- range $values.extraVolumeMounts }}
+    {{- $_ = set $problems (printf "extraVolumeMounts names the volume %s, which the pod lacks; add it to extraVolumes" .name) (not (has .name $volumes)) }}
+  {{- end }}
+  {{- $variables := list }}
+  {{- range $values.extraEnv }}{{ $variables = append $variables .name }}{{ end }}
+  {{- $jobs := dict }}
+  {{- range $job := $values.jobs }}
     {{- $_ = set $problems (printf "jobs: %s needs either cron or every" .name) (eq (empty .cron) (empty .every)) }}
     {{- $_ = set $problems (printf "jobs: %s has timeZone, which goes with cron" .name) (and .every .timeZone) }}
-    {{- $_ = set $problems (printf "jobs: two are named %s" .name) (has .name $jobs) }}
-    {{- $jobs = append $jobs .name }}
+    {{- $_ = set $problems (printf "jobs: %s has caFile, which goes with an https:// URL" .name) (and .caFile (not (hasPrefix "https://" .url))) }}
+    {{- $_ = set $problems (printf "jobs: two are named %s" .name) (hasKey $jobs .name) }}
+    {{- $_ = set $jobs .name true }}
+    {{- range $header, $value := .headers }}
+      {{- $about := printf "jobs: the header %s of %s" $header $job.name }}
+      {{- $reserved := list "idempotency-key" "tenure-token" "tenure-slot" "tenure-attempt" "content-length" "transfer-encoding" }}
+      {{- $_ = set $problems (print $about " is set by the agent; remove it") (has (lower $header) $reserved) }}
+      {{- if kindIs "map" $value }}
+        {{- $_ = set $problems (print $about " needs either env or file") (eq (empty .env) (empty .file)) }}
+        {{- $_ = set $problems (print $about " needs its variable in extraEnv") (and .env (not (has .env $variables))) }}
+        {{- $_ = set $problems (print $about " needs a space after its prefix; write it in quotes") (has (lower (.prefix | default "")) (list "bearer" "basic")) }}
+      {{- end }}
+    {{- end }}
   {{- end }}
   {{- $found := list }}
   {{- range $problem, $present := $problems }}{{ if $present }}{{ $found = append $found (print "tenure." $problem) }}{{ end }}{{ end }}

@@ -111,6 +111,8 @@ monitoring:
     redisUnreachableFor: 2m
     lateRenewals: 3
     jobOverdueSeconds: 300
+    # A pause by command. A job with suspend: true raises no alert.
+    jobPausedSeconds: 86400
     lockHeldSeconds: 3600
 
 # Values for one of several workloads, by the key given to tenure.workload. Each inherits all but

@@ -194,8 +194,11 @@ groups:
     data:
     - datasourceUid: prometheus
       model:
-        expr: min by (cluster, election, job_name) (tenure_job_overdue_seconds) >
-          300
+        expr: |-
+          (
+            min by (cluster, election, job_name) (tenure_job_overdue_seconds and ignoring (job_name, outcome) tenure_redis_up == 1)
+            or min by (cluster, election, job_name) (tenure_job_overdue_seconds)
+          ) > 300
         instant: true
         range: false
         refId: A
@@ -229,8 +232,12 @@ groups:
     data:
     - datasourceUid: prometheus
       model:
-        expr: max by (cluster, election, job_name) (tenure_job_failing and ignoring
-          (job_name) tenure_redis_up == 1) > 0
+        expr: |-
+          max by (cluster, election, job_name) (
+            tenure_job_failing and ignoring (job_name, outcome) tenure_redis_up == 1
+            unless tenure_job_paused == 1
+            unless ignoring (outcome) tenure_job_last_outcome{outcome="unknown"} == 1
+          ) > 0
         instant: true
         range: false
         refId: A
@@ -256,6 +263,142 @@ groups:
     noDataState: OK
     title: TenureJobFailing
     uid: tenure-2e3ee6b1f8ecaabea43b0202
+  - annotations:
+      runbook_url: docs/runbook.md#tenurejobrununknown
+      summary: The pod that runs the job {{ .Labels.job_name }} of {{ .Labels.election
+        }} has gone silent.
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: max by (cluster, election, job_name) (tenure_job_last_outcome{outcome="unknown"}
+          and ignoring (job_name, outcome) tenure_redis_up == 1) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+    execErrState: Error
+    for: 2m
+    labels:
+      severity: warning
+    noDataState: OK
+    title: TenureJobRunUnknown
+    uid: tenure-03013fd08297b544b9f2c8f8
+  - annotations:
+      runbook_url: docs/runbook.md#tenurejobpausedlong
+      summary: The job {{ .Labels.job_name }} of {{ .Labels.election }} is still paused.
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: max by (cluster, election, job_name) (tenure_job_paused_seconds and
+          ignoring (job_name, outcome) tenure_redis_up == 1) > 86400
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: warning
+    noDataState: OK
+    title: TenureJobPausedLong
+    uid: tenure-8c64287fdd61b125b36364ea
+  - annotations:
+      runbook_url: docs/runbook.md#tenurejobsrefused
+      summary: There is no room for some jobs of {{ .Labels.election }}, so they do
+        not run.
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: max by (cluster, election) (tenure_jobs_refused) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    noDataState: OK
+    title: TenureJobsRefused
+    uid: tenure-de9de28ab78464e27a5ec45a
+  - annotations:
+      runbook_url: docs/runbook.md#tenureclockoutofstep
+      summary: Pods of {{ .Labels.election }} run no jobs, as their clocks are wrong.
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: count by (cluster, election) (tenure_clock_out_of_step == 1)
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    noDataState: OK
+    title: TenureClockOutOfStep
+    uid: tenure-3cb50c85bd15180783225b6f
   - annotations:
       runbook_url: docs/runbook.md#tenurelockheldlong
       summary: A lock of {{ .Labels.election }} has been held unusually long.

@@ -58,7 +58,11 @@ groups:
     annotations:
       runbook_url: docs/runbook.md#tenurejoboverdue
       summary: The job {{ .Labels.job_name }} of {{ .Labels.election }} has not run on time.
-    expr: min by (cluster, election, job_name) (tenure_job_overdue_seconds) > 300
+    expr: |-
+      (
+        min by (cluster, election, job_name) (tenure_job_overdue_seconds and ignoring (job_name, outcome) tenure_redis_up == 1)
+        or min by (cluster, election, job_name) (tenure_job_overdue_seconds)
+      ) > 300
     for: 0s
     labels:
       severity: critical
@@ -66,8 +70,45 @@ groups:
     annotations:
       runbook_url: docs/runbook.md#tenurejobfailing
       summary: The last run of the job {{ .Labels.job_name }} of {{ .Labels.election }} did not succeed.
-    expr: max by (cluster, election, job_name) (tenure_job_failing and ignoring (job_name) tenure_redis_up == 1) > 0
+    expr: |-
+      max by (cluster, election, job_name) (
+        tenure_job_failing and ignoring (job_name, outcome) tenure_redis_up == 1
+        unless tenure_job_paused == 1
+        unless ignoring (outcome) tenure_job_last_outcome{outcome="unknown"} == 1
+      ) > 0
     for: 2m
+    labels:
+      severity: warning
+  - alert: TenureJobRunUnknown
+    annotations:
+      runbook_url: docs/runbook.md#tenurejobrununknown
+      summary: The pod that runs the job {{ .Labels.job_name }} of {{ .Labels.election }} has gone silent.
+    expr: max by (cluster, election, job_name) (tenure_job_last_outcome{outcome="unknown"} and ignoring (job_name, outcome) tenure_redis_up == 1) > 0
+    for: 2m
+    labels:
+      severity: warning
+  - alert: TenureJobPausedLong
+    annotations:
+      runbook_url: docs/runbook.md#tenurejobpausedlong
+      summary: The job {{ .Labels.job_name }} of {{ .Labels.election }} is still paused.
+    expr: max by (cluster, election, job_name) (tenure_job_paused_seconds and ignoring (job_name, outcome) tenure_redis_up == 1) > 86400
+    for: 0s
+    labels:
+      severity: warning
+  - alert: TenureJobsRefused
+    annotations:
+      runbook_url: docs/runbook.md#tenurejobsrefused
+      summary: There is no room for some jobs of {{ .Labels.election }}, so they do not run.
+    expr: max by (cluster, election) (tenure_jobs_refused) > 0
+    for: 5m
+    labels:
+      severity: warning
+  - alert: TenureClockOutOfStep
+    annotations:
+      runbook_url: docs/runbook.md#tenureclockoutofstep
+      summary: Pods of {{ .Labels.election }} run no jobs, as their clocks are wrong.
+    expr: count by (cluster, election) (tenure_clock_out_of_step == 1)
+    for: 5m
     labels:
       severity: warning
   - alert: TenureLockHeldLong

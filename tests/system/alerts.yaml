@@ -97,3 +97,95 @@ tests:
         exp_alerts:
           - exp_labels: {election: e, job_name: j, severity: warning}
             exp_annotations: {summary: The last run of the job j of e did not succeed., runbook_url: "docs/runbook.md#tenurejobfailing"}
+
+  - name: a failing job is paused and forgotten, beside a suspended one
+    interval: 1m
+    input_series:
+      - {series: 'tenure_redis_up{election="e",instance="a"}', values: 1x19}
+      - {series: 'tenure_job_failing{election="e",instance="a",job_name="j"}', values: 1x19}
+      - {series: 'tenure_job_paused{election="e",instance="a",job_name="j"}', values: 1x19}
+      - {series: 'tenure_job_paused_seconds{election="e",instance="a",job_name="j"}', values: 85800+60x19}
+      - {series: 'tenure_job_paused{election="e",instance="a",job_name="suspended"}', values: 1x19}
+      - {series: 'tenure_job_paused_seconds{election="e",instance="a",job_name="suspended"}', values: 0x19}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: TenureJobFailing}
+      - {eval_time: 9m, alertname: TenureJobPausedLong}
+      - eval_time: 11m
+        alertname: TenureJobPausedLong
+        exp_alerts:
+          - exp_labels: {election: e, job_name: j, severity: warning}
+            exp_annotations: {summary: The job j of e is still paused., runbook_url: "docs/runbook.md#tenurejobpausedlong"}
+
+  - name: a job is resumed and does not run, while a cut-off pod still has it paused
+    interval: 1m
+    input_series:
+      - {series: 'tenure_redis_up{election="e",instance="a"}', values: 1x19}
+      - {series: 'tenure_job_paused_seconds{election="e",instance="a",job_name="j"}', values: 0x19}
+      - {series: 'tenure_job_overdue_seconds{election="e",instance="a",job_name="j"}', values: 0+60x19}
+      - {series: 'tenure_redis_up{election="e",instance="b"}', values: 0x19}
+      - {series: 'tenure_job_paused_seconds{election="e",instance="b",job_name="j"}', values: 90000+60x19}
+      - {series: 'tenure_job_overdue_seconds{election="e",instance="b",job_name="j"}', values: 0x19}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: TenureJobPausedLong}
+      - eval_time: 6m
+        alertname: TenureJobOverdue
+        exp_alerts:
+          - exp_labels: {election: e, job_name: j, severity: critical}
+            exp_annotations: {summary: The job j of e has not run on time., runbook_url: "docs/runbook.md#tenurejoboverdue"}
+
+  - name: every pod is cut off, so nothing runs
+    interval: 1m
+    input_series:
+      - {series: 'tenure_redis_up{election="e",instance="a"}', values: 0x9}
+      - {series: 'tenure_job_overdue_seconds{election="e",instance="a",job_name="j"}', values: 0+60x9}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: TenureJobOverdue
+        exp_alerts:
+          - exp_labels: {election: e, job_name: j, severity: critical}
+            exp_annotations: {summary: The job j of e has not run on time., runbook_url: "docs/runbook.md#tenurejoboverdue"}
+
+  - name: a run is unknown for a moment, then until it counts as interrupted
+    interval: 1m
+    input_series:
+      - {series: 'tenure_redis_up{election="e",instance="a"}', values: 1x19}
+      - {series: 'tenure_job_failing{election="e",instance="a",job_name="j"}', values: 0 1 0 0 0 1x14}
+      - {series: 'tenure_job_paused{election="e",instance="a",job_name="j"}', values: 0x19}
+      - {series: 'tenure_job_last_outcome{election="e",instance="a",job_name="j",outcome="unknown"}', values: 0 1 0 0 0 1x4 0x9}
+      - {series: 'tenure_redis_up{election="e",instance="b"}', values: 0x19}
+      - {series: 'tenure_job_last_outcome{election="e",instance="b",job_name="j",outcome="unknown"}', values: 1x19}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: TenureJobRunUnknown}
+      - eval_time: 8m
+        alertname: TenureJobRunUnknown
+        exp_alerts:
+          - exp_labels: {election: e, job_name: j, severity: warning}
+            exp_annotations: {summary: The pod that runs the job j of e has gone silent., runbook_url: "docs/runbook.md#tenurejobrununknown"}
+      - {eval_time: 8m, alertname: TenureJobFailing}
+      - {eval_time: 13m, alertname: TenureJobRunUnknown}
+      - eval_time: 13m
+        alertname: TenureJobFailing
+        exp_alerts:
+          - exp_labels: {election: e, job_name: j, severity: warning}
+            exp_annotations: {summary: The last run of the job j of e did not succeed., runbook_url: "docs/runbook.md#tenurejobfailing"}
+
+  - name: one pod has a wrong clock and too many jobs, briefly and then for good
+    interval: 1m
+    input_series:
+      - {series: 'tenure_clock_out_of_step{election="e",instance="a"}', values: 0 1 1 0 0 1x9}
+      - {series: 'tenure_jobs_refused{election="e",instance="a"}', values: 0 3 3 0 0 3x9}
+      - {series: 'tenure_clock_out_of_step{election="e",instance="b"}', values: 0x14}
+      - {series: 'tenure_jobs_refused{election="e",instance="b"}', values: 0x14}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TenureClockOutOfStep}
+      - {eval_time: 2m, alertname: TenureJobsRefused}
+      - eval_time: 11m
+        alertname: TenureClockOutOfStep
+        exp_alerts:
+          - exp_labels: {election: e, severity: warning}
+            exp_annotations: {summary: "Pods of e run no jobs, as their clocks are wrong.", runbook_url: "docs/runbook.md#tenureclockoutofstep"}
+      - eval_time: 11m
+        alertname: TenureJobsRefused
+        exp_alerts:
+          - exp_labels: {election: e, severity: warning}
+            exp_annotations: {summary: "There is no room for some jobs of e, so they do not run.", runbook_url: "docs/runbook.md#tenurejobsrefused"}

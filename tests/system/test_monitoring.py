@@ -138,7 +138,7 @@ def test_killed_leaders_raise_the_alert_a_rollout_does_not_and_the_dashboard_has
     eventually("the alerts", lambda: server.flapping() >= {"crashing", "lonely"})
     assert server.flapping() == {"crashing", "lonely"}
 
-    variables = {"$namespace": "shop", "$election": "crashing", "$__rate_interval": "1m"}
+    variables = {"$namespace": "shop", "$election": "crashing", "$job_name": ".*", "$__rate_interval": "1m"}
     queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
     lookups = [
         re.fullmatch(r"label_values\((.*), (\w+)\)", item["query"]) for item in DASHBOARD["templating"]["list"][1:]

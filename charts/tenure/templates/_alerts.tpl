@@ -9,6 +9,9 @@ for a variable.
 {{- $own := printf "election=%s" (quote .election) }}
 {{- $only := ternary "" (printf "{%s}" $own) $monitoring.allElections }}
 {{- $unplanned := printf "tenure_leader_changes_total{kind=\"unplanned\"%s}" (ternary "" (print ", " $own) $monitoring.allElections) }}
+{{- $unknown := printf "tenure_job_last_outcome{outcome=\"unknown\"%s}" (ternary "" (print ", " $own) $monitoring.allElections) }}
+{{- /* A pod that is cut off has old news of jobs. This keeps the series of the others. */}}
+{{- $fresh := printf "and ignoring (job_name, outcome) tenure_redis_up%s == 1" $only }}
 {{- $election := "{{ .Labels.election }}" }}
 {{- $job := "{{ .Labels.job_name }}" }}
 alerts:
@@ -54,19 +57,51 @@ alerts:
     for: 0s
     severity: warning
     summary: The leader of {{ $election }} renews close to its deadline.
-  # A pod that is cut off has old news of jobs, and must not raise these two.
+  # Old news counts only when every pod is cut off, as then no job runs.
   - alert: TenureJobOverdue
     expr: |-
-      min by (cluster, election, job_name) (tenure_job_overdue_seconds{{ $only }}) > {{ int $limit.jobOverdueSeconds }}
+      (
+        min by (cluster, election, job_name) (tenure_job_overdue_seconds{{ $only }} {{ $fresh }})
+        or min by (cluster, election, job_name) (tenure_job_overdue_seconds{{ $only }})
+      ) > {{ int $limit.jobOverdueSeconds }}
     for: 0s
     severity: critical
     summary: The job {{ $job }} of {{ $election }} has not run on time.
+  # A paused job has no next success to clear this, and an unknown run has its own alert.
   - alert: TenureJobFailing
     expr: |-
-      max by (cluster, election, job_name) (tenure_job_failing{{ $only }} and ignoring (job_name) tenure_redis_up{{ $only }} == 1) > 0
+      max by (cluster, election, job_name) (
+        tenure_job_failing{{ $only }} {{ $fresh }}
+        unless tenure_job_paused{{ $only }} == 1
+        unless ignoring (outcome) {{ $unknown }} == 1
+      ) > 0
     for: 2m
     severity: warning
     summary: The last run of the job {{ $job }} of {{ $election }} did not succeed.
+  - alert: TenureJobRunUnknown
+    expr: |-
+      max by (cluster, election, job_name) ({{ $unknown }} {{ $fresh }}) > 0
+    for: 2m
+    severity: warning
+    summary: The pod that runs the job {{ $job }} of {{ $election }} has gone silent.
+  - alert: TenureJobPausedLong
+    expr: |-
+      max by (cluster, election, job_name) (tenure_job_paused_seconds{{ $only }} {{ $fresh }}) > {{ int $limit.jobPausedSeconds }}
+    for: 0s
+    severity: warning
+    summary: The job {{ $job }} of {{ $election }} is still paused.
+  - alert: TenureJobsRefused
+    expr: |-
+      max by (cluster, election) (tenure_jobs_refused{{ $only }}) > 0
+    for: 5m
+    severity: warning
+    summary: There is no room for some jobs of {{ $election }}, so they do not run.
+  - alert: TenureClockOutOfStep
+    expr: |-
+      count by (cluster, election) (tenure_clock_out_of_step{{ $only }} == 1)
+    for: 5m
+    severity: warning
+    summary: Pods of {{ $election }} run no jobs, as their clocks are wrong.
   - alert: TenureLockHeldLong
     expr: |-
       max by (cluster, election) (tenure_lock_oldest_age_seconds{{ $only }}) > {{ int $limit.lockHeldSeconds }}

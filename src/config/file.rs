@@ -10,9 +10,9 @@ use serde::{Deserialize, Deserializer};
 
 use super::jobs::{self, JobEntry};
 use super::sources::{declared, flag};
-use super::yaml::{self, SPACE_AFTER_COLON, same_key};
+use super::yaml::{self, same_key, unknown_key};
 use crate::jobs::Job;
-use crate::{small_file, text};
+use crate::small_file;
 
 pub struct File {
     pub path: PathBuf,
@@ -65,7 +65,8 @@ impl<'de> Visitor<'de> for Contents {
                 continue;
             }
             let Some(arg) = args().find(|arg| same_key(flag(arg), &key)) else {
-                return Err(de::Error::custom(unknown_key(&key, args().map(flag).chain(["jobs"]))));
+                let known = args().map(flag).chain(["jobs"]);
+                return Err(de::Error::custom(unknown_key(&key, known, "`tenure agent --help` lists the settings")));
             };
             // Read as text, so that a password such as 0123 or a name such as `no` stays as written.
             let values = match arg.get_action() {
@@ -82,17 +83,5 @@ impl<'de> Visitor<'de> for Contents {
             }
         }
         Ok(self)
-    }
-}
-
-fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> String {
-    // A missing space after the colon makes the value part of the key.
-    let (shown, rest) = key.split_at(key.find([':', '=', ' ']).unwrap_or(key.len()));
-    match text::nearest(shown, known) {
-        _ if !rest.is_empty() => {
-            format!("unknown key starting {shown:?}; {SPACE_AFTER_COLON}")
-        }
-        Some(meant) => format!("unknown key {shown:?}; did you mean {meant}?"),
-        None => format!("unknown key {shown:?}; `tenure agent --help` lists the settings"),
     }
 }

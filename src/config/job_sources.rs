@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use futures_util::future::join_all;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::file::File;
 use super::jobs::{self, JobEntry};
@@ -73,7 +74,11 @@ fn parse(text: &str) -> Result<Vec<Job>, String> {
     let entries = match yaml::shape(text) {
         Shape::ListOrNothing => yaml::parse(text)?,
         Shape::HasJobs => yaml::parse::<Document>(text)?.jobs,
-        Shape::Other => return Err("write a list of jobs in YAML or JSON; a file's path goes in TENURE_CONFIG".into()),
+        Shape::Other => {
+            // A syntax error can hide the shape, and says more.
+            yaml::parse::<IgnoredAny>(text)?;
+            return Err("write a list of jobs in YAML or JSON; a file's path goes in TENURE_CONFIG".into());
+        }
     };
     jobs::check(entries.unwrap_or_default(), text)
 }

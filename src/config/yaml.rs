@@ -8,7 +8,7 @@ use serde_saphyr::{Error, Spanned, UserMessageFormatter};
 use crate::text;
 
 /// Text pasted from a web page can have a no-break space there.
-pub const SPACE_AFTER_COLON: &str = "write `key: value`, with an ordinary space after the colon";
+const SPACE_AFTER_COLON: &str = "write `key: value`, with an ordinary space after the colon";
 /// Cron expressions start with these. To YAML, the first starts an alias and the second is reserved.
 const SPECIAL_FIRST_CHARACTERS: [char; 2] = ['*', '@'];
 
@@ -61,6 +61,17 @@ pub fn same_key(one: &str, other: &str) -> bool {
     bare(one) == bare(other)
 }
 
+/// `otherwise` is the advice where no known key is close.
+pub fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str>, otherwise: &str) -> String {
+    // A missing space after the colon makes the value part of the key.
+    let (shown, rest) = key.split_at(key.find([':', '=', ' ']).unwrap_or(key.len()));
+    match text::nearest(shown, known) {
+        _ if !rest.is_empty() => format!("unknown key starting {shown:?}; {SPACE_AFTER_COLON}"),
+        Some(meant) => format!("unknown key {shown:?}; did you mean {meant}?"),
+        None => format!("unknown key {shown:?}; {otherwise}"),
+    }
+}
+
 fn explain(yaml: &str, error: &Error) -> String {
     let Some(location) = error.location() else { return describe(error) };
     let position = location.span().offset() as usize;
@@ -88,7 +99,14 @@ fn describe(error: &Error) -> String {
     match error {
         Error::Unexpected { expected: "mapping start", .. } => format!("{message}; {SPACE_AFTER_COLON}"),
         Error::NullIntoString { .. } => format!("{message}; give a value, or \"\" for an empty one"),
-        // The library's words would show the value, which may be a header's.
+        // For these two, the library's words could show a header's value.
+        Error::SerdeUnknownField { field, expected, location } => {
+            let mut keys = expected.clone();
+            keys.retain(|key| !key.contains(['-', '_']));
+            keys.dedup_by(|alias, key| same_key(alias, key));
+            let choices = format!("expected {}", keys.join(", "));
+            format!("at line {}, {}", location.line(), unknown_key(field, expected.iter().copied(), &choices))
+        }
         Error::NonFiniteFloat { location, .. } => {
             format!("a value at line {} reads as a number out of range; put it in quotes", location.line())
         }

@@ -153,7 +153,8 @@ fn a_wrong_key_is_refused_with_the_variable_the_job_and_the_cure() {
         ("async: 2", "async must be true or false"),
         ("onTimeout: kill", "onTimeout must be wait or abandon"),
         ("caFile: /ca", "caFile goes with an https:// URL"),
-        ("asynch: true", "unknown field"),
+        ("asynch: true", "at line 2, unknown key \"asynch\"; did you mean async?"),
+        ("Authorization:hunter2", "at line 2, unknown key starting \"Authorization\""),
         ("headers: {Tenure-Slot: hunter2}", "the header tenure-slot is set by the agent"),
         ("headers: {Tenure-Attempt: {env: A}}", "the header tenure-attempt is set by the agent"),
         ("headers: {Key: one,hunter2}", "a header is empty at line 2"),
@@ -187,7 +188,8 @@ fn the_variable_takes_a_list_or_a_document_in_yaml_or_json() {
     for wrong in ["/etc/hunter2.yaml", "{name: work, every: 1m}"] {
         is_refused(&mut offline(wrong), "TENURE_JOBS: write a list of jobs");
     }
-    is_refused(&mut offline("jobs: []\nredis-password: hunter2"), "TENURE_JOBS: unknown field");
+    is_refused(&mut offline("jobs: []\nredis-password: hunter2"), "unknown key \"redis-password\"; expected jobs");
+    is_refused(&mut offline("jobs:\n\t- name: work"), "TENURE_JOBS: tabs disallowed");
     is_refused(&mut offline(r#"[{"name":"work","headers":{"Key":"hunter2"#), "TENURE_JOBS: unclosed quote at line 1");
     is_refused(offline("").env("TENURE_JOB", json), "did you mean TENURE_JOBS?");
 }

@@ -8,6 +8,9 @@ use hyper::header::{HeaderName, HeaderValue};
 use super::files;
 use crate::small_file;
 
+/// A reply may be cut off within a secret, so this much of its start counts as the secret.
+const TELLING_BYTES: usize = 8;
+
 /// Where a value is kept, outside the job's definition.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Secret {
@@ -56,6 +59,13 @@ impl Header {
         }
     }
 
+    /// Whether `reply` repeats the secret in `sent`, which [`Self::value`] gave.
+    pub fn is_repeated(&self, sent: &HeaderValue, reply: &[u8]) -> bool {
+        let secret = sent.as_bytes().strip_prefix(self.written.as_bytes()).unwrap_or_default();
+        let start = secret.chunks(TELLING_BYTES).next();
+        start.is_some_and(|start| reply.windows(start.len()).any(|part| part == start))
+    }
+
     fn complete(&self, secret: &Secret, text: Result<String, String>) -> Result<HeaderValue, String> {
         // Editors and `echo` add a line end, and HTTP ignores space around a value.
         let value = text.and_then(|text| match text.trim() {
@@ -91,5 +101,13 @@ mod tests {
         let value = header.as_ref().unwrap().value().await.unwrap();
         assert_eq!(value, "hunter1 hunter2");
         assert!(!format!("{header:?} {value:?}").contains("hunter"));
+    }
+
+    #[test]
+    fn a_secret_is_found_in_a_reply_without_its_prefix_or_its_end() {
+        let header = Header::new(hyper::header::AUTHORIZATION, "Bearer ", Some(Secret::Variable("KEY".into())));
+        let (header, sent) = (header.unwrap(), HeaderValue::from_static("Bearer hunter2-and-more"));
+        assert!(header.is_repeated(&sent, b"unknown token hunter2-a"));
+        assert!(!header.is_repeated(&sent, b"a Bearer token is needed"));
     }
 }

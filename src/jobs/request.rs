@@ -50,6 +50,16 @@ impl Request {
         Ok(headers)
     }
 
+    /// The app's `reply` to a request with the headers `sent`, unless it repeats a secret, as error pages do.
+    pub fn fit_to_show<'a>(&self, sent: &HeaderMap, reply: &'a [u8]) -> &'a [u8] {
+        let is_repeated = |header: &Header| sent.get(&header.name).is_some_and(|sent| header.is_repeated(sent, reply));
+        if self.headers.iter().any(is_repeated) {
+            b"the reply is not kept, as it repeats a secret header"
+        } else {
+            reply
+        }
+    }
+
     /// The variables and files that a run needs.
     pub fn secrets(&self) -> impl Iterator<Item = Secret> {
         self.headers.iter().filter_map(|header| header.secret.clone()).chain(self.ca_file.clone().map(Secret::File))

@@ -40,6 +40,7 @@ pub async fn deliver(request: &Request, run: &LocalRun, fitness: &Fitness) -> En
 /// An error means that the app cannot have got the request.
 async fn exchange(request: &Request, start: &Start) -> Result<Ending, String> {
     let message = message(request, start).await?;
+    let sent = message.headers().clone();
     let broke_off = |status| Ending::new(Outcome::Interrupted, status, "the app closed the connection");
     let mut response = match request.connect().await?.try_send_request(message).await {
         Ok(response) => response,
@@ -56,7 +57,7 @@ async fn exchange(request: &Request, start: &Start) -> Result<Ending, String> {
         }
     }
     let outcome = if status.is_success() { Outcome::Succeeded } else { Outcome::Failed };
-    Ok(Ending::new(outcome, Some(status.as_u16()), output))
+    Ok(Ending::new(outcome, Some(status.as_u16()), request.fit_to_show(&sent, &output)))
 }
 
 async fn message(request: &Request, start: &Start) -> Result<hyper::Request<Full<Bytes>>, String> {

@@ -14,6 +14,7 @@ use crate::reload::hang;
 use crate::security::issue;
 use crate::support::agent::{Agent, Version, outcome, tenure};
 use crate::support::app::App;
+use crate::support::http::Client;
 use crate::support::redis::Redis;
 use crate::support::{Port, Signal, until};
 use crate::tls::Certificates;
@@ -296,6 +297,24 @@ fn secret_headers_reach_the_app_through_rotations_and_show_nowhere_else() {
     }
     await_header(&app, "key", "hunter2-key");
     await_header(&app, "id", "1.10");
+    shows_no_secret(&agent);
+}
+
+#[test]
+fn a_reply_that_repeats_a_secret_is_not_kept() {
+    let (redis, port) = (Redis::start(), Port::reserve());
+    let listener = port.listen();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten().map(|stream| Client(BufReader::new(stream))) {
+            let Ok((_, headers, _)) = client.message() else { continue };
+            let _ = write!(client.0.get_mut(), "HTTP/1.0 401 No\r\n\r\nunknown key {}", headers["key"]);
+        }
+    });
+    let url = format!("http://localhost:{}", port.number);
+    let mut command = agent_command(&redis, &job("work", &url, "headers: {Key: {env: KEY}}"));
+    command.env("KEY", "hunter2");
+    let agent = Agent::launch("a", command);
+    await_run(&agent, "work", "detail", "repeats a secret header");
     shows_no_secret(&agent);
 }
 

@@ -1,7 +1,5 @@
 //! Jobs from the config file.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 use tempfile::NamedTempFile;
 
@@ -25,10 +23,6 @@ fn agent(index: usize, redis: &Redis, config: &NamedTempFile) -> Agent {
     Agent::with(&format!("pod-{index}"), &["--redis", &redis.url(), "--config", config.path().to_str().unwrap()])
 }
 
-fn scheduled(call: &Call) -> Timestamp {
-    call.headers["idempotency-key"].rsplit_once('@').unwrap().1.parse().unwrap()
-}
-
 fn outcome(agent: &Agent) -> serde_json::Value {
     agent.status()["jobs"][0]["last_run"]["outcome"].take()
 }
@@ -46,7 +40,7 @@ fn no_tick_runs_twice_or_is_lost_through_handovers_kills_and_restarts() {
         pod.restart();
         more(1);
     }
-    let seconds: Vec<_> = app.calls()[first..].iter().map(|call| scheduled(call).as_second()).collect();
+    let seconds: Vec<_> = app.calls()[first..].iter().map(|call| call.scheduled().as_second()).collect();
     assert!(seconds.windows(2).all(|pair| pair[1] == pair[0] + 1), "a tick was lost: {seconds:?}");
     redis.run("SAVE");
     for round in 0..3 {
@@ -55,7 +49,7 @@ fn no_tick_runs_twice_or_is_lost_through_handovers_kills_and_restarts() {
         if round == 1 { redis.run("FLUSHALL") } else { redis.restart() }
     }
     let calls = more(2);
-    assert!(calls.iter().map(scheduled).is_sorted_by(|earlier, later| earlier < later), "a tick ran twice");
+    assert!(calls.iter().map(Call::scheduled).is_sorted_by(|earlier, later| earlier < later), "a tick ran twice");
     assert!(
         calls
             .iter()
@@ -116,7 +110,7 @@ fn runs_do_not_overlap_and_shutdown_waits_for_one() {
     let app = App::answering(move |_| (held.pass(), 200).1);
     let config = job(&app, "every: 200ms");
     let mut first = agent(0, &redis, &config);
-    let long = scheduled(&app.await_calls(1)[0]);
+    let long = app.await_calls(1)[0].scheduled();
     let second = agent(1, &redis, &config);
     first.process.signal(Signal::TERM);
     second.keeps(second.await_term());
@@ -125,7 +119,7 @@ fn runs_do_not_overlap_and_shutdown_waits_for_one() {
     gate.open();
     assert!(first.process.exit().success());
     assert!(
-        scheduled(&app.await_calls(2)[1]).duration_since(long).as_secs() >= 2,
+        app.await_calls(2)[1].scheduled().duration_since(long).as_secs() >= 2,
         "missed ticks collapse into the latest"
     );
 }
@@ -137,7 +131,7 @@ fn a_delivered_request_is_repeated_only_under_retries() {
         let config = job(&app, &format!("every: 1s, retries: {retries}"));
         let agent = agent(0, &redis, &config);
         let calls = app.await_calls(repeats + 1);
-        assert_eq!(calls.iter().filter(|call| scheduled(call) == scheduled(&calls[0])).count(), repeats);
+        assert_eq!(calls.iter().filter(|call| call.scheduled() == calls[0].scheduled()).count(), repeats);
         assert_eq!(agent.metric("tenure_job_failing"), 1.0);
     }
 }

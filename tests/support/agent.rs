@@ -122,6 +122,10 @@ impl Agent {
     /// As in a rollout: stops it, and starts `version` with the same settings and ports.
     pub fn replace_with(&mut self, version: Version) {
         self.stop();
+        self.restart_as(version);
+    }
+
+    pub fn restart_as(&mut self, version: Version) {
         let mut command = version.command();
         command.args(self.command.get_args());
         command.envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));

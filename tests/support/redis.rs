@@ -1,8 +1,6 @@
 //! A private redis-server. `REDIS_SERVER` names another program, such as valkey-server.
 
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
 
 use redis::{FromRedisValue, RedisResult};
 use tempfile::TempDir;
@@ -132,20 +130,7 @@ fn spawn(folder: &TempDir, flags: &[String]) -> Process {
     command.arg(folder.path().join("redis.conf")).args(flags).stdout(Stdio::null());
     let clock = folder.path().join("clock");
     if clock.exists() {
-        command.env("LD_PRELOAD", &*CLOCK_SHIM).env("CLOCK_OFFSET_FILE", clock);
+        command.env("LD_PRELOAD", &*super::preload::CLOCK_SHIM).env("CLOCK_OFFSET_FILE", clock);
     }
     Process::spawn(&mut command)
 }
-
-static CLOCK_SHIM: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let (built, shared) =
-        (folder.path().join("shim.so"), PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("clock_shim.so"));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/clock_shim.rs");
-    let rustc =
-        Command::new("rustc").args(["-O", "--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&built).status();
-    assert!(rustc.unwrap().success());
-    // Another test program may be using the last copy.
-    std::fs::rename(built, &shared).unwrap();
-    shared
-});

@@ -8,14 +8,16 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use support::agent::Agent;
+use jiff::Timestamp;
+use support::agent::{Agent, Version};
 use support::callers::{Claims, SharedLock};
 use support::http::Client;
 use support::judge::Judge;
 use support::redis::Redis;
 use support::relay::Relay;
+use support::runs::{Runs, Tally};
 use support::topology::{Cluster, Sentinels};
-use support::{Signal, together, until};
+use support::{PATIENCE, Signal, together, until};
 
 const AGENTS: usize = 3;
 const LEASE: Duration = Duration::from_secs(2);
@@ -127,15 +129,33 @@ struct Report {
     claims: usize,
     overlaps: usize,
     longest_gap: Duration,
+    runs: Tally,
+}
+
+/// Lets the jobs catch up with `end`, for as long as they make progress.
+fn catch_up(runs: &Runs, end: Timestamp) -> Tally {
+    let (mut tally, mut progressed) = (runs.tally(end), Instant::now());
+    while tally.succeeded < tally.times && progressed.elapsed() < PATIENCE {
+        sleep(Duration::from_millis(100));
+        if std::mem::replace(&mut tally, runs.tally(end)).succeeded < tally.succeeded {
+            progressed = Instant::now();
+        }
+    }
+    tally
 }
 
 fn storm(topology: &'static str, seed: u64, length: Duration) -> Report {
     let (mut rng, mut servers) = (Rng::with_seed(seed), Servers::start(topology));
-    let mut agents: Vec<_> =
-        (0..AGENTS).map(|agent| Agent::with(&format!("pod-{agent}"), &servers.flags(agent))).collect();
+    let runs = Runs::start();
+    let launch = |agent| {
+        let mut command = Version::Current.agent(&servers.flags(agent));
+        command.env("TENURE_JOBS", runs.jobs());
+        Agent::launch(&format!("pod-{agent}"), command)
+    };
+    let mut agents: Vec<_> = (0..AGENTS).map(launch).collect();
     let (judge, work) = (Judge::default(), Work::default());
     agents.iter().for_each(|agent| judge.watch(agent));
-    until("a leader", || agents.iter().any(|agent| agent.term().is_some()));
+    until("a leader and runs", || agents.iter().any(|agent| agent.term().is_some()) && runs.have_begun());
     let (start, mut faults) = (Instant::now(), 0);
     std::thread::scope(|scope| {
         for port in agents.iter().map(|agent| agent.port.number) {
@@ -181,6 +201,7 @@ fn storm(topology: &'static str, seed: u64, length: Duration) -> Report {
         claims: work.claims.granted(),
         overlaps: terms.overlaps() + work.lock.overlaps() + work.claims.repeated().len(),
         longest_gap: gaps.max().unwrap_or_default(),
+        runs: catch_up(&runs, Timestamp::now()),
     }
 }
 
@@ -194,11 +215,21 @@ fn main() {
         "| Topology | Faults | Terms | Locks | Claims | Overlaps | Longest without a leader |\n|{}",
         " --- |".repeat(7)
     );
-    for Report { topology, faults, terms, locks, claims, overlaps, longest_gap } in &reports {
+    for Report { topology, faults, terms, locks, claims, overlaps, longest_gap, .. } in &reports {
         let gap = longest_gap.as_secs_f64();
         println!("| {topology} | {faults} | {terms} | {locks} | {claims} | {overlaps} | {gap:.1} s |");
     }
-    assert!(reports.iter().all(|report| report.overlaps == 0), "the promise was broken");
+    println!(
+        "\n| Topology | Scheduled times | Succeeded | Starts | Excess starts | Overlaps |\n|{}",
+        " --- |".repeat(6)
+    );
+    for Report { topology, runs: Tally { times, succeeded, starts, excess, overlaps }, .. } in &reports {
+        println!("| {topology} | {times} | {succeeded} | {starts} | {excess} | {overlaps} |");
+    }
+    for Report { topology, overlaps, runs, .. } in &reports {
+        assert_eq!((overlaps, runs.excess, runs.overlaps), (&0, 0, 0), "{topology} did something twice");
+        assert_eq!(runs.succeeded, runs.times, "{topology} lost a scheduled time");
+    }
     let fewest_locks = seconds as usize * FEWEST_LOCKS_A_MINUTE / 60;
     let fewest_claims = seconds as usize * FEWEST_CLAIMS_A_MINUTE / 60;
     for Report { topology, locks, claims, .. } in reports {

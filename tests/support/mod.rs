@@ -12,6 +12,7 @@ pub mod preload;
 pub mod proxy;
 pub mod redis;
 pub mod relay;
+pub mod runs;
 pub mod topology;
 
 use std::net::{Ipv4Addr, TcpListener};

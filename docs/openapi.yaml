@@ -191,6 +191,165 @@ paths:
                   token: {type: [integer, "null"]}
                   expires_in_ms: {type: [integer, "null"]}
         "503": {$ref: "#/components/responses/Problem"}
+  /jobs:
+    get:
+      summary: The group's jobs
+      parameters: [{$ref: "#/components/parameters/timeout"}]
+      responses:
+        "200":
+          description: In order of name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs]
+                additionalProperties: false
+                properties:
+                  jobs: {type: array, items: {$ref: "#/components/schemas/Job", required: [runs]}}
+        "503": {$ref: "#/components/responses/Problem"}
+  /jobs/{name}:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: A job, and its last 20 runs
+      parameters: [{$ref: "#/components/parameters/timeout"}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+    delete:
+      summary: Make this pod forget a worker's job
+      responses:
+        "204": {description: It is removed once no pod defines it.}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+  /jobs/{name}/run:
+    post:
+      summary: Run it now, or run a past time
+      parameters:
+        - {$ref: "#/components/parameters/job"}
+        - {name: at, in: query, schema: {$ref: "#/components/schemas/Time"}}
+        - {$ref: "#/components/parameters/force"}
+        - {$ref: "#/components/parameters/timeout"}
+      responses:
+        "202": {$ref: "#/components/responses/Accepted"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /jobs/{name}/pause:
+    post:
+      summary: Skip its times until it is resumed
+      parameters:
+        - {$ref: "#/components/parameters/job"}
+        - {$ref: "#/components/parameters/timeout"}
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /jobs/{name}/resume:
+    post:
+      summary: End a pause
+      parameters:
+        - {$ref: "#/components/parameters/job"}
+        - {$ref: "#/components/parameters/timeout"}
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /jobs/{name}/cancel:
+    post:
+      summary: Stop the open run and its retries
+      parameters:
+        - {$ref: "#/components/parameters/job"}
+        - {$ref: "#/components/parameters/force"}
+        - {$ref: "#/components/parameters/timeout"}
+      responses:
+        "202": {$ref: "#/components/responses/Accepted"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /jobs/{name}/finish:
+    post:
+      summary: End an async run, or a worker's
+      parameters:
+        - {$ref: "#/components/parameters/job"}
+        - {$ref: "#/components/parameters/token"}
+        - {name: outcome, in: query, required: true, schema: {enum: [succeeded, failed]}}
+        - {name: status, in: query, schema: {type: integer, minimum: 0, maximum: 65535}}
+        - {name: detail, in: query, schema: {type: string}}
+        - {$ref: "#/components/parameters/timeout"}
+      responses:
+        "204": {description: It has ended.}
+        "400": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /jobs/{name}/next:
+    post:
+      summary: Define a worker's job, and wait for a run
+      parameters:
+        - {$ref: "#/components/parameters/job"}
+        - {$ref: "#/components/parameters/wait"}
+        - {name: cron, in: query, schema: {type: string}}
+        - {name: timeZone, in: query, schema: {type: string}}
+        - {name: tz, in: query, schema: {type: string}}
+        - {name: every, in: query, schema: {$ref: "#/components/schemas/Duration"}}
+        - {name: jitter, in: query, schema: {$ref: "#/components/schemas/Duration"}}
+        - {name: startingDeadline, in: query, schema: {$ref: "#/components/schemas/Duration"}}
+        - {name: lease, in: query, schema: {$ref: "#/components/schemas/Duration"}}
+        - {name: timeout, in: query, schema: {$ref: "#/components/schemas/Duration"}}
+        - {name: retries, in: query, schema: {type: integer, minimum: 0, maximum: 100}}
+        - {name: catchUp, in: query, schema: {enum: [latest, all]}}
+        - {name: onTimeout, in: query, schema: {enum: [wait, abandon]}}
+        - {name: suspend, in: query, schema: {type: boolean}}
+        - {name: leaderOnly, in: query, schema: {type: boolean}}
+      responses:
+        "200":
+          description: This caller has the run.
+          headers: {Tenure-Token: {schema: {$ref: "#/components/schemas/Token"}}}
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [job, token, scheduled, attempt, idempotency_key, expires_in_ms]
+                additionalProperties: false
+                properties:
+                  job: {type: string}
+                  token: {$ref: "#/components/schemas/Token"}
+                  scheduled: {$ref: "#/components/schemas/Time"}
+                  attempt: {type: integer, minimum: 1}
+                  idempotency_key: {type: string}
+                  expires_in_ms: {type: integer}
+        "204": {description: No run came within the wait. Ask again.}
+        "400": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "507": {$ref: "#/components/responses/Problem"}
+  /jobs/{name}/renew:
+    post:
+      summary: Keep a worker's run
+      parameters:
+        - {$ref: "#/components/parameters/job"}
+        - {$ref: "#/components/parameters/token"}
+        - {name: hold, in: query, schema: {type: boolean}}
+      responses:
+        "200":
+          description: One renewal within a second. With hold, a line at each renewal and one at a stop.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Line"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Line"}}
+        "409":
+          description: The worker must stop, and then finish the run.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [error, reason]
+                additionalProperties: false
+                properties:
+                  error: {type: string}
+                  reason: {enum: [cancelled, timed_out, expired, closed]}
+        "400": {$ref: "#/components/responses/Problem"}
   /healthz:
     get: {summary: The agent works, responses: {"200": {$ref: "#/components/responses/Text"}}}
   /readyz:
@@ -203,7 +362,23 @@ components:
     ttl: {name: ttl, in: query, schema: {$ref: "#/components/schemas/Duration"}}
     timeout: {name: timeout, in: query, schema: {$ref: "#/components/schemas/Duration"}}
     token: {name: token, in: query, required: true, schema: {$ref: "#/components/schemas/Token"}}
+    job: {name: name, in: path, required: true, schema: {type: string, maxLength: 256}}
+    force: {name: force, in: query, schema: {type: boolean}}
   responses:
+    Job:
+      description: The job as it now is.
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Job", required: [runs]}}
+    Accepted:
+      description: It is stored, and the pod concerned acts on it.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [scheduled]
+            additionalProperties: false
+            properties:
+              scheduled: {$ref: "#/components/schemas/Time"}
     Text:
       description: Plain text.
       content:
@@ -275,7 +450,48 @@ components:
         expires_in_ms: {type: integer}
         until_ms: {type: integer}
         lost: {const: true}
-        reason: {enum: [expired, released, taken]}
+        reason: {enum: [expired, released, taken, cancelled, timed_out, closed]}
+    Job:
+      type: object
+      required: [name, worker, paused, refused, next_run, last_success, last_run, failing, overdue_ms, outcomes, skipped]
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        cron: {type: string}
+        time_zone: {type: string}
+        every: {$ref: "#/components/schemas/Duration"}
+        worker: {type: boolean, description: A worker defines it.}
+        paused: {type: boolean, description: By an operator or by suspend.}
+        paused_since: {type: [string, "null"], description: Only for an operator's pause.}
+        refused: {type: boolean, description: The group has no room for it.}
+        next_run: {type: [string, "null"]}
+        last_success: {type: [string, "null"]}
+        last_run: {oneOf: [{type: "null"}, {$ref: "#/components/schemas/Run"}]}
+        last_duration_ms: {type: [integer, "null"]}
+        last_lateness_ms: {type: [integer, "null"]}
+        failing: {type: boolean}
+        overdue_ms: {type: integer}
+        outcomes: {type: object, additionalProperties: {type: integer}, description: How many attempts ended each way.}
+        skipped: {type: integer}
+        runs: {type: array, maxItems: 20, items: {$ref: "#/components/schemas/Run"}, description: Newest first.}
+    Run:
+      type: object
+      required: [scheduled, attempt, pod, token, started, duration_ms, outcome, status, detail]
+      additionalProperties: false
+      properties:
+        scheduled: {$ref: "#/components/schemas/Time"}
+        attempt: {type: [integer, "null"]}
+        pod: {type: [string, "null"]}
+        token: {type: [integer, "null"]}
+        started: {type: [string, "null"]}
+        duration_ms: {type: [integer, "null"]}
+        outcome: {enum: [running, unknown, succeeded, failed, timed_out, interrupted, cancelled, undelivered, skipped]}
+        status: {type: [integer, "null"], description: An HTTP status or an exit code.}
+        detail: {type: [string, "null"], description: The first 200 bytes of a failure's output or the cause.}
+        skipped:
+          description: Times in a row share a line. Its scheduled time is then the last of them.
+          additionalProperties: false
+          properties: {count: {type: integer}, first: {$ref: "#/components/schemas/Time"}}
     Status:
       $ref: "#/components/schemas/Leadership"
       unevaluatedProperties: false
@@ -322,23 +538,6 @@ components:
               items:
                 additionalProperties: false
                 properties: {name: {type: string}, token: {type: integer}, held_ms: {type: integer}, expires_in_ms: {type: integer}}
-        jobs:
-          type: array
-          items:
-            additionalProperties: false
-            properties:
-              name: {type: string}
-              next_run: {type: [string, "null"]}
-              last_success: {type: [string, "null"]}
-              failing: {type: boolean}
-              overdue_ms: {type: integer}
-              last_run:
-                type: [object, "null"]
-                additionalProperties: false
-                properties:
-                  scheduled: {$ref: "#/components/schemas/Time"}
-                  started: {$ref: "#/components/schemas/Time"}
-                  pod: {type: string}
-                  outcome: {enum: [running, succeeded, failed, timed_out, undelivered, interrupted]}
-                  status: {type: [integer, "null"]}
+        jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+        clock_error_seconds: {type: [integer, "null"], description: Set while this pod's clock keeps it from taking runs.}
         config_error: {type: [string, "null"]}

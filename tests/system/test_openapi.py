@@ -54,6 +54,44 @@ class Checker:
         return body
 
 
+def ask_about_jobs(checker: Checker, agent: Agent) -> None:
+    ask, jobs = checker.ask, checker.ask(agent, "GET /jobs", 200)["jobs"]
+    ask(agent, f"DELETE /jobs/{jobs[0]['name']}", 409)
+    ask(agent, f"POST /jobs/{jobs[0]['name']}/next?every=1s", 409)
+    ask(agent, "POST /jobs/w/next", 400)
+    for line in ["GET /jobs/w", "DELETE /jobs/w", "POST /jobs/w/finish?token=1&outcome=failed"]:
+        ask(agent, line, 404)
+    for verb in ["run", "pause", "resume", "cancel"]:
+        ask(agent, f"POST /jobs/w/{verb}", 404)
+
+    take = "POST /jobs/w/next?cron=@yearly&timeZone=UTC&suspend=true&retries=1"
+    ask(agent, f"{take}&wait=0", 204)
+    eventually("the job to be stored", lambda: agent.ask("POST /jobs/w/pause")[0] == 200)
+    ask(agent, "POST /jobs/w/pause", 200)
+    ask(agent, "POST /jobs/w/resume", 200)
+    ask(agent, "POST /jobs/w/resume", 409)
+    ask(agent, "POST /jobs/w/cancel", 409)
+    for verb in ["run?at=soon", "finish", "renew"]:
+        ask(agent, f"POST /jobs/w/{verb}", 400)
+    ask(agent, "POST /jobs/w/run", 202)
+    token = ask(agent, f"{take}&wait=1m", 200)["token"]
+    ask(agent, "POST /jobs/w/run", 409)
+    ask(agent, f"POST /jobs/w/renew?token={token}", 200)
+    ask(agent, "POST /jobs/w/cancel", 202)
+    ask(agent, f"POST /jobs/w/renew?token={token}", 409)
+    ask(agent, f"POST /jobs/w/finish?token={token}&outcome=failed&status=1&detail=no", 204)
+    ask(agent, "POST /jobs/w/finish?token=1&outcome=failed", 409)
+    ask(agent, "GET /jobs/w", 200)
+    ask(agent, "DELETE /jobs/w", 204)
+    eventually("its removal", lambda: agent.ask("GET /jobs/w")[0] == 404)
+
+
+def fill_with_jobs(checker: Checker, agent: Agent) -> None:
+    for name in range(999):
+        checker.ask(agent, f"POST /jobs/{name}/next?cron=@yearly&wait=0", 204)
+    checker.ask(agent, "POST /jobs/one-more/next?cron=@yearly&wait=0", 507)
+
+
 def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
     validate(SPEC)
     redis, checker = lab.redis(), Checker()
@@ -70,6 +108,7 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
     claim = ask(first, "POST /once/job?cron=@yearly&tz=UTC&skew=1s", 200)["token"]
     eventually("a run", lambda: first.ask("GET /status")[1]["jobs"][0]["last_success"])
     ask(first, "GET /status", 200)
+    ask_about_jobs(checker, first)
     ask(second, "POST /once/job?cron=@yearly", 409)
     for replayed in [False, True]:
         answer = ask(first, "POST /once/mail?key=k&keep=1m", 200, **{"Idempotency-Key": "retry"})
@@ -97,6 +136,12 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
     ask(first, "POST /once/a?key=k&keep=1m", 507)
     ask(first, "POST /locks/a?ttl=1m", 507)
     redis.kill()
+    fill_with_jobs(checker, first)
+    newcomer = lab.agent("c", *flags)
+    for line in ["GET /jobs?", "GET /jobs/w?", "POST /jobs/w/finish?token=1&outcome=failed"]:
+        ask(newcomer, f"{line}&timeout=100ms", 503)
+    for verb in ["run", "pause", "resume", "cancel"]:
+        ask(newcomer, f"POST /jobs/w/{verb}?timeout=100ms", 503)
     ask(first, "POST /leader/transfer?to=c", 503)
     ask(first, "GET /members", 503)
     for line in [

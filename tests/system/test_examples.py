@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support import ROOT, eventually
+from support import ROOT, Process, eventually
 from support.agent import Agent, leader
 from support.lab import Lab
 
@@ -43,3 +43,15 @@ def test_python_holds_a_lock_for_its_with_block(pods: list[Agent]) -> None:
 def test_node_asks_who_leads(pods: list[Agent]) -> None:
     assert run("leader.mjs", pods[0]) == f"leading with token {pods[0].ask('GET /leader')[1]['token']}\n"
     assert run("leader.mjs", pods[1]) == "following\n"
+
+
+def test_the_worker_takes_its_runs(lab: Lab, pods: list[Agent]) -> None:
+    for pod in pods:
+        settings = [f"TENURE_URL=http://localhost:{pod.port}", "REPORT_CRON=* * * * * *"]
+        lab.start(Process, lab.port(), ["env", *settings, sys.executable, ROOT / "examples/worker.py"], wait=False)
+
+    def succeeded_on() -> set[str]:
+        runs = pods[0].ask("GET /jobs/report")[1].get("runs", [])
+        return {run["pod"] for run in runs if run["outcome"] == "succeeded"}
+
+    eventually("a run on each pod", lambda: succeeded_on() == {"a", "b"})

@@ -65,7 +65,7 @@ chaos:
 
 # PARTS picks from those that `benches/run.py --help` lists.
 bench:
-	@scripts/tools.sh build redis python helm bench
+	@scripts/tools.sh build redis python released helm bench
 	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)
 	TENURE=target/$(HOST)/release/tenure PATH=$(TOOLS)/kubernetes/bin:$$PATH:/usr/sbin $(PYTHON) benches/run.py $(PARTS)
 

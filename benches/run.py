@@ -8,6 +8,7 @@ from collections.abc import Callable
 import endurance
 import failover
 import footprint
+import jobs
 import locking
 import pods
 import wide
@@ -27,6 +28,7 @@ PARTS: dict[str, Callable[[Lab], None]] = {
     "idle": footprint.idle,
     "locks": locking.handoff,
     "throughput": locking.throughput,
+    "jobs": jobs.every_part,
     "wide": wide.every_interface,
     "pods": in_cluster,
     "crowd": endurance.crowd,

@@ -49,9 +49,11 @@ class Lab(ExitStack):
         file.write_text(f"port {port}\nbind 127.0.0.1\ndir {file.parent}\n" + ("" if flags else 'save ""\n') + config)
         return self.start(Redis, port, ["redis-server", file, *flags])
 
-    def agent(self, name: str, *flags: object, group: str = "demo", wait: bool = True) -> Agent:
+    def agent(
+        self, name: str, *flags: object, group: str = "demo", wait: bool = True, program: object = TENURE
+    ) -> Agent:
         port, metrics_port = self.port(), self.port()
         listen = ["--listen", port, "--metrics-listen", f"127.0.0.1:{metrics_port}"]
-        agent = self.start(Agent, port, [TENURE, "agent", "--name", group, "--id", name, *listen, *flags], wait)
+        agent = self.start(Agent, port, [program, "agent", "--name", group, "--id", name, *listen, *flags], wait)
         agent.name, agent.metrics_port = name, metrics_port
         return agent

@@ -62,7 +62,7 @@ enum Command {
     /// Copy this program to PATH, such as a volume shared with the app
     Install { path: PathBuf },
     #[command(hide = true)]
-    Guard,
+    Guard(process::Guard),
     #[command(hide = true)]
     Launch(process::Launch),
 }
@@ -125,7 +125,7 @@ async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Fail
             let copied = std::env::current_exe().and_then(|program| std::fs::copy(program, &path));
             copied.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
         }
-        Command::Guard => process::guard().await.map_err(|cause| cause.to_string())?,
+        Command::Guard(guard) => return Ok(guard.run().await.map_err(|cause| cause.to_string())?.into()),
         Command::Launch(launch) => return Err(launch.exec()),
     }
     Ok(ExitCode::SUCCESS)

@@ -9,7 +9,7 @@ use hyper::{Method, StatusCode};
 
 use super::local::{LocalAgent, complaint, named_path, read};
 use crate::claims::LONGEST_TIMEOUT;
-use crate::process::{End, Failure, Holding, Signals, supervise};
+use crate::process::{Children, Failure, Holding, Leftovers, Program, Signals, Supervised};
 use crate::{clock, text};
 
 /// `EX_TEMPFAIL`: nobody knows whether the work was done, so it is worth an alert or another try.
@@ -58,6 +58,14 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+enum End {
+    Exited(u8),
+    /// The lease ended first.
+    Stopped,
+    /// Another caller has the lock or the claim.
+    Skipped,
+}
+
 fn timeout(text: &str) -> Result<Duration, String> {
     text::duration_within(text, Duration::ZERO, LONGEST_TIMEOUT)
 }
@@ -68,8 +76,9 @@ fn cannot_tell(message: String) -> Failure {
 
 pub async fn run(options: Options) -> Result<ExitCode, Failure> {
     let mut signals = Signals::listen().map_err(|cause| format!("cannot handle signals: {cause}"))?;
+    let children = Children::adopt().map_err(|cause| format!("cannot supervise a command: {cause}"))?;
     if options.lock.is_none() && options.once.is_none() {
-        return while_leading(&options, &mut signals).await;
+        return while_leading(&options, &children, &mut signals).await;
     }
     // A claim must not be spent on a command that is not there.
     find_program(&options.command[0])?;
@@ -79,7 +88,7 @@ pub async fn run(options: Options) -> Result<ExitCode, Failure> {
         code = signals.next_code() => Err(Failure { code, message: "stopped by a signal before the command started".into() }),
     };
     let end = match permitted {
-        Ok(Some((token, holding))) => supervise(&options.command, token, holding, &mut signals).await,
+        Ok(Some((token, holding))) => supervise(&options.command, token, holding, &children, &mut signals).await,
         Ok(None) => Ok(End::Skipped),
         Err(failure) => Err(failure),
     };
@@ -92,6 +101,40 @@ pub async fn run(options: Options) -> Result<ExitCode, Failure> {
         End::Exited(code) => Ok(code.into()),
         End::Skipped => Ok(ExitCode::SUCCESS),
         End::Stopped => Err(cannot_tell("the lock was lost, so the command was stopped".into())),
+    }
+}
+
+/// Passes signals on to the command. Fails only if it was never started.
+async fn supervise(
+    command: &[OsString],
+    token: u64,
+    mut holding: Option<Holding>,
+    children: &Children,
+    signals: &mut Signals,
+) -> Result<End, Failure> {
+    let program = Program {
+        words: command.to_vec(),
+        variables: vec![("TENURE_TOKEN".into(), token.to_string().into())],
+        folder: None,
+        input: None,
+        output: None,
+        leftovers: if holding.is_some() { Leftovers::Kill } else { Leftovers::Leave },
+        grace: None,
+    };
+    let mut supervised = Supervised::start(children, program, holding.as_mut())
+        .map_err(|cause| format!("cannot start the command: {cause}"))?;
+    let mut told_to_exit = false;
+    loop {
+        tokio::select! {
+            biased;
+            end = supervised.end() => {
+                return Ok(if end.was_stopped && !told_to_exit { End::Stopped } else { End::Exited(end.code) });
+            }
+            signal = signals.next() => {
+                told_to_exit |= Signals::asks_to_stop(signal);
+                supervised.pass_on(signal);
+            }
+        }
     }
 }
 
@@ -155,13 +198,13 @@ fn refused(name: &str, status: StatusCode, body: &serde_json::Value) -> Result<(
     }
 }
 
-async fn while_leading(options: &Options, signals: &mut Signals) -> Result<ExitCode, Failure> {
+async fn while_leading(options: &Options, children: &Children, signals: &mut Signals) -> Result<ExitCode, Failure> {
     loop {
         let holding = tokio::select! {
             holding = await_leadership(&options.agent) => holding,
             code = signals.next_code() => return Ok(code.into()),
         };
-        match supervise(&options.command, holding.token, Some(holding), signals).await? {
+        match supervise(&options.command, holding.token, Some(holding), children, signals).await? {
             End::Exited(code) => return Ok(code.into()),
             _ => eprintln!("tenure: stopped the command, as this pod no longer leads"),
         }

@@ -1,68 +1,153 @@
-//! Two helpers that make the command's end certain, whatever happens to the wrapper.
+//! The command's parent. It ends only after every descendant has, whatever happens to the wrapper.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
+use std::io;
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::unix::pipe;
+use rustix::process::{Pid, Signal, getpid, kill_process_group};
+use tokio::signal::unix::{self, SignalKind};
 
-use super::Failure;
-use super::supervisor::{Signals, await_group_end};
+use super::children::{Child, Children};
+use super::descendants::{Process, Round, Tree, kill_in_rounds, signal_each};
+use super::orders::{self, Order};
+use super::signals::{KILLED, Signals};
 use crate::clock;
 use crate::protocol::Moment;
 
-/// Reads lines of "process group, deadline" from the wrapper, and kills the group at the deadline or
-/// when the wrapper is gone. Its output is the wrapper's connection to the agent, which thus stays
-/// open, and the lease held, until the command is dead.
-pub async fn guard() -> io::Result<()> {
-    let _outlives_these = Signals::listen()?;
-    let mut lines = BufReader::new(pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?).lines();
-    let (mut group, mut deadline) = (None, Moment::NEVER);
-    loop {
-        let line = tokio::select! {
-            biased;
-            line = lines.next_line() => line.ok().flatten(),
-            () = reach(deadline) => None,
-        };
-        let Some((pid, until)) = line.as_ref().and_then(|line| line.split_once(' ')) else { break };
-        (group, deadline) = (pid.parse().ok().and_then(Pid::from_raw), Moment(until.parse().unwrap_or(0)));
-    }
-    if let Some(group) = group {
-        let _ = kill_process_group(group, Signal::KILL);
-        await_group_end(group).await;
-    }
-    Ok(())
+/// No signal tells that a leftover has turned into a daemon.
+const LOOK_AT_LEFTOVERS: Duration = Duration::from_secs(1);
+
+/// What becomes of the descendants that outlive the command itself.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Leftovers {
+    Kill,
+    /// Waits for those that a shell put in the background. Then kills the daemons, which have their own session.
+    AwaitBackground,
+    AwaitAll,
+    /// For a command that has no lease to outlive.
+    Leave,
 }
 
-/// Timers stop while the machine is suspended and the deadline does not, so this keeps looking.
-async fn reach(deadline: Moment) {
-    while clock::now() < deadline {
-        clock::sleep_until(deadline.min(clock::now() + Duration::from_millis(100))).await;
-    }
-}
-
-/// Becomes the command. It dies with the wrapper even before the guard has heard of it.
 #[derive(clap::Args)]
-pub struct Launch {
-    wrapper: i32,
+pub struct Guard {
+    deadline: u64,
+    leftovers: Leftovers,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
 
-impl Launch {
-    /// Returns only if the command cannot be started, with the shell's code for that.
-    pub fn exec(self) -> Failure {
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-        if rustix::process::getppid() != Pid::from_raw(self.wrapper) {
-            return Failure::from(String::from("the wrapper has gone"));
+impl Guard {
+    /// Returns the command's exit code, or that of SIGKILL if it was cut off.
+    pub async fn run(self) -> io::Result<u8> {
+        let _outlives_these = Signals::listen()?;
+        let (orders, files) = orders::Receiver::from_stdin()?;
+        let _keeps_the_lease = files.connection;
+        let (children, ends) = (Children::adopt()?, unix::signal(SignalKind::child())?);
+        let command = children.spawn(
+            Command::new(std::env::current_exe()?)
+                .args(["launch", &std::process::id().to_string(), "--"])
+                .args(&self.command)
+                .stdin(files.input)
+                .process_group(0),
+        )?;
+        let family = Family { children, group: command.pid };
+        let code = family.watch(command, Moment(self.deadline), self.leftovers, orders, ends).await;
+        if code.is_none() || self.leftovers != Leftovers::Leave {
+            family.kill().await;
         }
-        let cause = std::process::Command::new(&self.command[0]).args(&self.command[1..]).exec();
-        let code = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };
-        Failure { code, message: format!("cannot run {}: {cause}", self.command[0].display()) }
+        Ok(code.unwrap_or(KILLED))
+    }
+}
+
+/// The command and its descendants.
+struct Family {
+    children: Children,
+    group: Pid,
+}
+
+impl Family {
+    /// Returns the command's exit code, or None at the deadline or when the wrapper has gone.
+    async fn watch(
+        &self,
+        mut command: Child,
+        mut deadline: Moment,
+        mut leftovers: Leftovers,
+        mut orders: orders::Receiver,
+        mut ends: unix::Signal,
+    ) -> Option<u8> {
+        let mut code = None;
+        while code.is_none() || self.has_any_to_await(leftovers) {
+            tokio::select! {
+                biased;
+                exit = command.exit(), if code.is_none() => code = Some(exit.code()),
+                order = orders.next() => match order? {
+                    Order::Deadline(moment) => deadline = Moment(moment),
+                    Order::PassOn(signal) => self.signal_group(Signal::from_named_raw(signal)?),
+                    Order::Stop => {
+                        // A shell ends at once, and the programs that it started need their time too.
+                        leftovers = Leftovers::AwaitAll;
+                        self.signal_all(Signal::TERM);
+                    }
+                },
+                () = reach(deadline) => return None,
+                _ = tokio::time::timeout(LOOK_AT_LEFTOVERS, ends.recv()), if code.is_some() => {}
+            }
+        }
+        code
+    }
+
+    fn has_any_to_await(&self, leftovers: Leftovers) -> bool {
+        match leftovers {
+            Leftovers::Kill | Leftovers::Leave => false,
+            _ if self.children.are_gone() => false,
+            Leftovers::AwaitAll => true,
+            Leftovers::AwaitBackground => {
+                let (Some(tree), Some(guard)) = (Tree::read(), Process::read(getpid())) else { return true };
+                let mut living = tree.below(guard.pid).into_iter().filter(|process| !process.is_zombie).peekable();
+                // If none is seen, one forked and ended while the tree was read.
+                living.peek().is_none() || living.any(|process| process.session == guard.session)
+            }
+        }
+    }
+
+    /// Once the command is reaped, its id may come to mean another group.
+    fn signal_group(&self, signal: Signal) {
+        if self.children.started(self.group) {
+            let _ = kill_process_group(self.group, signal);
+        }
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        match Tree::read() {
+            Some(tree) => signal_each(&tree.below(getpid()), signal),
+            None => _ = kill_process_group(self.group, signal),
+        }
+    }
+
+    async fn kill(&self) {
+        // This reaches most of them sooner than a search does, and all that can be reached without Linux.
+        if self.children.started(self.group) || cfg!(not(target_os = "linux")) {
+            let _ = kill_process_group(self.group, Signal::KILL);
+        }
+        kill_in_rounds(|| {
+            if self.children.are_gone() {
+                return Round::NoneLeft;
+            }
+            self.signal_all(Signal::KILL);
+            Round::SomeLeft
+        })
+        .await;
+    }
+}
+
+/// Timers stop while the machine is suspended and the deadline does not, so this keeps looking.
+async fn reach(deadline: Moment) {
+    if deadline == Moment::NEVER {
+        return std::future::pending().await;
+    }
+    while clock::now() < deadline {
+        clock::sleep_until(deadline.min(clock::now() + Duration::from_millis(100))).await;
     }
 }

@@ -1,145 +1,165 @@
-//! Runs the command in its own process group, and stops all of it before the lease ends.
+//! The wrapper's side: starts a command under a guard, and keeps the guard's deadline in step with the lease.
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Stdio;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
-use futures_util::future::select_all;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, test_kill_process_group, waitpgid};
-use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
-use tokio::signal::unix::{self, SignalKind};
+use clap::ValueEnum;
+use rustix::process::{Signal, getpid, kill_process};
 
-use super::Failure;
+use super::children::{Child, Children};
+use super::descendants::{Process, Round, Tree, kill_in_rounds, signal_each};
+use super::guard::Leftovers;
 use super::holding::Holding;
+use super::orders::{self, Files, Order};
+use super::signals::KILLED;
 use crate::clock;
 use crate::protocol::Moment;
 
-const PASSED_ON: [Signal; 6] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
-/// A killed process runs no more, but stays in its group until someone reaps it.
-const REAPING: Duration = Duration::from_millis(100);
+/// How often the wrapper kills again, while a guard is still there after the deadline.
+const KILL_AGAIN: Duration = Duration::from_millis(100);
 
-pub enum End {
-    Exited(u8),
-    /// The lease ended first.
-    Stopped,
-    /// Another caller has the lock or the claim.
-    Skipped,
+/// What to run. Whatever is not given here is inherited.
+pub struct Program {
+    pub words: Vec<OsString>,
+    pub variables: Vec<(OsString, OsString)>,
+    pub folder: Option<PathBuf>,
+    pub input: Option<OwnedFd>,
+    /// For both standard output and standard error.
+    pub output: Option<OwnedFd>,
+    pub leftovers: Leftovers,
+    /// The most time between SIGTERM and SIGKILL, if the lease would allow more.
+    pub grace: Option<Duration>,
 }
 
-pub struct Signals(Vec<(Signal, unix::Signal)>);
+#[derive(Clone, Copy)]
+pub struct End {
+    pub code: u8,
+    /// Its lease ended first, or [`Supervised::stop`] was called.
+    pub was_stopped: bool,
+}
 
-impl Signals {
-    pub fn listen() -> io::Result<Self> {
-        let listening =
-            PASSED_ON.into_iter().map(|signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?)));
-        listening.collect::<io::Result<_>>().map(Self)
+#[derive(PartialEq, Eq)]
+enum Stage {
+    Running,
+    /// SIGTERM has been sent.
+    Stopping,
+    /// The guard was killed, and what was below it has fallen to this process.
+    Unguarded,
+}
+
+pub struct Supervised<'a> {
+    children: &'a Children,
+    holding: Option<&'a mut Holding>,
+    guard: Child,
+    guard_at_start: Option<Process>,
+    orders: orders::Sender,
+    grace: Option<Duration>,
+    deadline: Moment,
+    stage: Stage,
+}
+
+impl<'a> Supervised<'a> {
+    pub fn start(children: &'a Children, program: Program, holding: Option<&'a mut Holding>) -> io::Result<Self> {
+        let deadline = holding.as_ref().map_or(Moment::NEVER, |holding| holding.deadline);
+        let own_input = io::stdin();
+        let (orders, guards_end) = orders::Sender::open(Files {
+            input: program.input.as_ref().map_or(own_input.as_fd(), AsFd::as_fd),
+            connection: holding.as_ref().map(|holding| holding.connection.as_fd()),
+        })?;
+        let leftovers = program.leftovers.to_possible_value().expect("no variant is skipped");
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["guard", &deadline.0.to_string(), leftovers.get_name(), "--"]).args(program.words);
+        // In a group of its own, it is spared what is sent to the wrapper's.
+        command.envs(program.variables).stdin(guards_end).process_group(0);
+        if let Some(output) = program.output {
+            command.stdout(output.try_clone()?).stderr(output);
+        }
+        if let Some(folder) = program.folder {
+            command.current_dir(folder);
+        }
+        let guard = children.spawn(&mut command)?;
+        let (guard_at_start, grace) = (Process::read(guard.pid), program.grace);
+        Ok(Self { children, holding, guard, guard_at_start, orders, grace, deadline, stage: Stage::Running })
     }
 
-    async fn next(&mut self) -> Signal {
-        let waits = self
-            .0
-            .iter_mut()
-            .map(|(signal, stream)| Box::pin(async { stream.recv().await.map_or(Signal::TERM, |()| *signal) }));
-        select_all(waits).await.0
+    pub fn pass_on(&self, signal: Signal) {
+        self.orders.send(&Order::PassOn(signal.as_raw()));
     }
 
-    /// Waits for a signal that asks to stop, and returns the shell's exit code for it.
-    pub async fn next_code(&mut self) -> u8 {
-        loop {
-            let signal = self.next().await;
-            if asks_to_stop(signal) {
-                return 128 + signal.as_raw() as u8;
+    /// Sends SIGTERM to every descendant. SIGKILL follows at the deadline.
+    pub fn stop(&mut self) {
+        if self.stage == Stage::Running {
+            self.stage = Stage::Stopping;
+            self.orders.send(&Order::Stop);
+            if let Some(grace) = self.grace {
+                self.set_deadline(self.deadline.min(clock::now() + grace));
             }
         }
     }
-}
 
-/// The others, such as a request to reload, are meant for a command that is running.
-fn asks_to_stop(signal: Signal) -> bool {
-    [Signal::TERM, Signal::INT, Signal::QUIT].contains(&signal)
-}
-
-/// Fails only if the command was never started.
-pub async fn supervise(
-    command: &[OsString],
-    token: u64,
-    mut holding: Option<Holding>,
-    signals: &mut Signals,
-) -> Result<End, Failure> {
-    let (mut child, mut guard) =
-        start(command, token, holding.as_ref()).map_err(|cause| format!("cannot start the command: {cause}"))?;
-    let group =
-        child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(String::from("the command has no process id"))?;
-    let signal_group = |signal| _ = kill_process_group(group, signal);
-    let (mut stopping, mut told_to_exit) = (false, false);
-    let status = loop {
-        let (stop_at, deadline) =
-            holding.as_ref().map_or((Moment::NEVER, Moment::NEVER), |holding| (holding.stop_at(), holding.deadline));
-        if let Some(input) = guard.as_mut().and_then(|guard| guard.stdin.as_mut()) {
-            // Without its guard, this process still enforces the deadline itself.
-            let _ = input.write_all(format!("{} {}\n", group.as_raw_nonzero(), deadline.0).as_bytes()).await;
+    /// Follows the lease until the command and its descendants have ended. It can be cancelled and called again.
+    pub async fn end(&mut self) -> End {
+        while self.stage != Stage::Unguarded {
+            // After a freeze, the guard's end must be seen before the renewals that it never got.
+            self.children.reap();
+            let is_running = self.stage == Stage::Running;
+            tokio::select! {
+                biased;
+                exit = self.guard.exit() => {
+                    if !exit.is_by_signal() {
+                        // The guard got there first, while this process was frozen.
+                        let was_cut_off = exit.code() == KILLED && clock::now() >= self.deadline;
+                        return End { code: exit.code(), was_stopped: !is_running || was_cut_off };
+                    }
+                    self.stage = Stage::Unguarded;
+                }
+                renewal = next_deadline(self.holding.as_deref_mut()), if is_running => match renewal {
+                    Some(deadline) => self.set_deadline(deadline),
+                    None => self.stop(),
+                },
+                () = clock::sleep_until(self.deadline), if !is_running => self.kill_for_guard(),
+            }
         }
-        let renewed = async {
-            match holding.as_mut() {
-                Some(holding) if !stopping => holding.renewed().await,
-                _ => std::future::pending().await,
-            }
-        };
-        let keeps = tokio::select! {
-            biased;
-            status = child.wait() => {
-                // The guard got there first, while this process was frozen.
-                stopping |= clock::now() >= deadline && status.as_ref().is_ok_and(|status| status.signal().is_some());
-                break status;
-            }
-            renewed = renewed => renewed,
-            () = clock::sleep_until(stop_at), if !stopping => false,
-            () = clock::sleep_until(deadline), if stopping => {
-                signal_group(Signal::KILL);
-                break child.wait().await;
-            }
-            signal = signals.next() => {
-                told_to_exit |= asks_to_stop(signal);
-                signal_group(signal);
-                true
-            }
-        };
-        if !keeps {
-            stopping = true;
-            signal_group(Signal::TERM);
-        }
-    };
-    if let Some(mut guard) = guard {
-        // What the command left running must not outlive the lease either.
-        signal_group(Signal::KILL);
-        await_group_end(group).await;
-        let _ = guard.kill().await;
+        kill_in_rounds(|| self.kill_orphans()).await;
+        End { code: KILLED, was_stopped: false }
     }
-    let code = status.map_or(1, |status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)));
-    Ok(if stopping && !told_to_exit { End::Stopped } else { End::Exited(code as u8) })
-}
 
-fn start(command: &[OsString], token: u64, holding: Option<&Holding>) -> io::Result<(Child, Option<Child>)> {
-    let program = std::env::current_exe()?;
-    let guard = holding.map(|holding| {
-        let connection = holding.connection.try_clone()?;
-        Command::new(&program).arg("guard").process_group(0).stdin(Stdio::piped()).stdout(connection).spawn()
-    });
-    let guard = guard.transpose()?;
-    let mut launch = Command::new(&program);
-    launch.args(["launch", &std::process::id().to_string(), "--"]).args(command);
-    Ok((launch.env("TENURE_TOKEN", token.to_string()).process_group(0).spawn()?, guard))
-}
+    fn set_deadline(&mut self, deadline: Moment) {
+        self.deadline = deadline;
+        self.orders.send(&Order::Deadline(deadline.0));
+    }
 
-/// Also reaps the group's orphans, which fall to this process when it is a container's first.
-pub async fn await_group_end(group: Pid) {
-    let give_up = clock::now() + REAPING;
-    while test_kill_process_group(group).is_ok() && clock::now() < give_up {
-        if !matches!(waitpgid(group, WaitOptions::NOHANG), Ok(Some(_))) {
-            tokio::time::sleep(Duration::from_millis(1)).await;
+    /// The guard does the same at this moment, unless it is frozen.
+    fn kill_for_guard(&mut self) {
+        if self.children.started(self.guard.pid) {
+            signal_each(&Tree::read().map(|tree| tree.below(self.guard.pid)).unwrap_or_default(), Signal::KILL);
+            let _ = kill_process(self.guard.pid, Signal::CONT);
         }
+        self.deadline = clock::now() + KILL_AGAIN;
+    }
+
+    /// Spares other commands' guards, and any child that is too old to have come from this one.
+    fn kill_orphans(&self) -> Round {
+        let (Some(tree), Some(guard)) = (Tree::read(), &self.guard_at_start) else { return Round::NoneLeft };
+        let orphans =
+            tree.below_children(getpid(), |child| child.is_younger_than(guard) && !self.children.started(child.pid));
+        signal_each(&orphans, Signal::KILL);
+        if orphans.is_empty() { Round::NoneLeft } else { Round::SomeLeft }
+    }
+}
+
+/// None if the lease is lost, or is about to run out.
+async fn next_deadline(holding: Option<&mut Holding>) -> Option<Moment> {
+    let Some(holding) = holding else { return std::future::pending().await };
+    let stop_at = holding.stop_at();
+    tokio::select! {
+        biased;
+        renewed = holding.renewed() => renewed.then_some(holding.deadline),
+        () = clock::sleep_until(stop_at) => None,
     }
 }

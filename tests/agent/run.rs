@@ -1,5 +1,8 @@
 //! `tenure run`.
 
+use std::path::Path;
+
+use rustix::process::{Pid, kill_process};
 use tempfile::NamedTempFile;
 
 use crate::support::agent::{Agent, outcome};
@@ -7,7 +10,14 @@ use crate::support::group::Group;
 use crate::support::redis::Redis;
 use crate::support::{Process, Signal, eventually, together, until};
 
-/// A command that ignores SIGTERM and has a child. Each start adds "token, its id, its child's id".
+/// Ignores SIGTERM, as do its descendants: a child, one in another process group, and a daemon.
+/// Each start adds a line to the file `$0`: the token, then the ids of its parent, of itself and of those three.
+pub const STUBBORN: &str = r#"trap '' TERM
+    deaf='trap "" TERM; echo $$; exec sleep 100 >&-'
+    sleep 100 &
+    echo $TENURE_TOKEN $PPID $$ $! $( (timeout 100 sh -c "$deaf" &) | head -1) $(setsid sh -c "$deaf" &) >>"$0"
+    wait"#;
+
 struct Stubborn {
     wrapper: Process,
     starts: NamedTempFile,
@@ -16,29 +26,48 @@ struct Stubborn {
 impl Stubborn {
     fn under(agent: &Agent, flags: &[&str]) -> Self {
         let starts = NamedTempFile::new().unwrap();
-        let script = r#"trap '' TERM; sleep 100 & echo "$TENURE_TOKEN $$ $!" >>"$0"; wait"#;
         Self {
             wrapper: Process::spawn(
-                agent.cli(&["run"]).args(flags).args(["--", "sh", "-c", script]).arg(starts.path()),
+                agent.cli(&["run"]).args(flags).args(["--", "sh", "-c", STUBBORN]).arg(starts.path()),
             ),
             starts,
         }
     }
 
-    fn start(&self, number: usize) -> Vec<u64> {
-        eventually("the command to start", || {
-            let text = std::fs::read_to_string(&self.starts).unwrap();
-            Some(text.lines().nth(number)?.split(' ').map(|word| word.parse().unwrap()).collect())
-        })
+    fn start(&self, number: usize) -> Start {
+        eventually("the command to start", || Start::read(self.starts.path(), number))
     }
 }
 
-#[track_caller]
-fn assert_dead(start: &[u64]) {
-    for id in &start[1..] {
-        let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
-        assert!(stat.is_empty() || stat.contains(") Z ") || stat.contains(") X "), "still running: {stat}");
+/// A line that [`STUBBORN`] wrote.
+pub struct Start {
+    pub token: u64,
+    guard: u64,
+    pub processes: Vec<u64>,
+}
+
+impl Start {
+    pub fn read(file: &Path, number: usize) -> Option<Self> {
+        let text = std::fs::read_to_string(file).ok()?;
+        let numbers: Vec<u64> = text.lines().nth(number)?.split(' ').map(|word| word.parse().unwrap()).collect();
+        assert_eq!(numbers.len(), 6, "{text}");
+        Some(Self { token: numbers[0], guard: numbers[1], processes: numbers[2..].to_vec() })
     }
+
+    pub fn signal_guard(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.guard as i32).unwrap(), signal).unwrap();
+    }
+}
+
+pub fn is_running(id: u64) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+    !(stat.is_empty() || stat.contains(") Z ") || stat.contains(") X "))
+}
+
+#[track_caller]
+pub fn assert_dead(start: &Start) {
+    let running: Vec<_> = start.processes.iter().map(|id| is_running(*id)).collect();
+    assert_eq!(running, [false; 4], "some are still running");
 }
 
 /// After `fault`, the next holder is granted only once the command is dead.
@@ -59,7 +88,7 @@ fn stops_first(fault: fn(&mut Group, &mut Stubborn)) {
             group[1].ask("GET /leader?wait=60s").token()
         };
         assert_dead(&start);
-        assert!(next > start[0]);
+        assert!(next > start.token);
     });
 }
 
@@ -75,7 +104,7 @@ fn the_command_stops_first_when_the_agent_is_killed() {
 
 #[test]
 fn the_command_stops_first_when_its_lock_is_released_by_token() {
-    stops_first(|group, command| _ = group[0].ask(&format!("DELETE /locks/x?token={}", command.start(0)[0])));
+    stops_first(|group, command| _ = group[0].ask(&format!("DELETE /locks/x?token={}", command.start(0).token)));
 }
 
 #[test]
@@ -92,19 +121,59 @@ fn the_command_stops_first_when_the_wrapper_freezes_and_redis_is_lost() {
 }
 
 #[test]
+fn the_command_stops_first_when_its_guard_is_killed() {
+    stops_first(|_, command| command.start(0).signal_guard(Signal::KILL));
+}
+
+#[test]
+fn the_command_stops_first_when_its_guard_freezes_and_redis_is_lost() {
+    stops_first(|group, command| {
+        command.start(0).signal_guard(Signal::STOP);
+        group.relays[0].cut();
+    });
+}
+
+#[test]
+fn a_daemon_is_killed_with_the_lock_and_left_alone_without_one() {
+    let redis = Redis::start();
+    let agent = Agent::start("a", &redis.url());
+    let daemon_under = |flags: &[&str]| {
+        let script = "echo $(setsid sh -c 'echo $$; exec sleep 100 >&- 2>&-' &)";
+        let (code, id) = outcome(agent.cli(&["run"]).args(flags).args(["--", "sh", "-c", script]));
+        assert_eq!(code, 0);
+        id.trim().parse().unwrap()
+    };
+    assert!(!is_running(daemon_under(&["--lock", "x"])));
+    let left = daemon_under(&["--once", "job", "--key", "k"]);
+    assert!(is_running(left));
+    kill_process(Pid::from_raw(left as i32).unwrap(), Signal::KILL).unwrap();
+}
+
+#[test]
+fn the_command_gets_the_wrappers_input_and_no_other_open_file() {
+    let redis = Redis::start();
+    let agent = Agent::start("a", &redis.url());
+    let input = NamedTempFile::new().unwrap();
+    std::fs::write(&input, "typed\n").unwrap();
+    let mut command = agent.cli(&["run", "--lock", "x", "--", "sh", "-c", "cat; ls -l /proc/$$/fd"]);
+    let (code, text) = outcome(command.stdin(input.reopen().unwrap()));
+    assert!(code == 0 && text.starts_with("typed\n") && !text.contains("socket:"), "{text}");
+}
+
+#[test]
 fn the_command_runs_only_while_this_pod_leads_and_again_when_it_next_does() {
     let redis = Redis::start();
     let group = Group::behind_relays(&redis, 2);
     let commands = [0, 1].map(|pod| Stubborn::under(&group[pod], &[]));
     let first = commands[0].start(0);
-    assert_eq!(first[0], group.token);
+    assert_eq!(first.token, group.token);
     group.is_undisturbed();
     assert_eq!(std::fs::read_to_string(&commands[1].starts).unwrap(), "");
     group[0].ask("POST /leader/resign");
     let second = commands[1].start(0);
     assert_dead(&first);
     assert_eq!(group[0].ask("POST /leader/transfer?to=pod-0").status, 200);
-    assert!(commands[0].start(1)[0] > second[0]);
+    assert!(commands[0].start(1).token > second.token);
     assert_dead(&second);
 }
 

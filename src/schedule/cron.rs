@@ -1,4 +1,4 @@
-//! Cron expressions: five fields as crontab reads them, six as Spring does.
+//! Cron expressions: five fields as crontab reads them, six as Spring does, seven as supercronic does.
 
 use std::time::Duration;
 
@@ -20,6 +20,9 @@ pub struct Cron {
 }
 
 impl Cron {
+    /// How the refusal of a well-formed expression such as `0 0 31 2 *` ends.
+    pub const NEVER_COMES: &str = "names a day that never comes";
+
     /// `zone` is an IANA name, and UTC if absent.
     pub fn parse(expression: &str, zone: Option<&str>) -> Result<Self, String> {
         let zone = match zone {
@@ -36,7 +39,9 @@ impl Cron {
         let both_days_must_match = match fields.as_mut_slice() {
             [nickname] if nickname.starts_with('@') => true,
             // Crontab takes either day, unless one of the two starts with a star.
-            [_, _, day, _, weekday] => [day, weekday].iter().any(|field| field.starts_with(['*', '?'])),
+            [_, _, day, _, weekday] | [_, _, _, day, _, weekday, _] => {
+                [day, weekday].iter().any(|field| field.starts_with(['*', '?']))
+            }
             [_, _, _, _, _, weekday] => {
                 // Spring's week starts on Monday.
                 *weekday = weekday.replace("*/", "1-7/");
@@ -44,13 +49,13 @@ impl Cron {
             }
             other => {
                 return Err(format!(
-                    "cron {expression:?} has {} fields; write five, or six with seconds first",
+                    "cron {expression:?} has {} fields; write five, six with seconds first, or seven with the year last",
                     other.len()
                 ));
             }
         };
         let mut before_last_day = None;
-        if let [.., day, _, _] = fields.as_mut_slice()
+        if let [_, _, day, _, _] | [_, _, _, day, ..] = fields.as_mut_slice()
             && let Some(days @ 1..=30) = day.to_uppercase().strip_prefix("L-").and_then(|days| days.parse().ok())
             && both_days_must_match
         {
@@ -58,7 +63,7 @@ impl Cron {
         }
         let parser = CronParser::builder()
             .seconds(Seconds::Optional)
-            .year(Year::Disallowed)
+            .year(Year::Optional)
             .dom_and_dow(both_days_must_match)
             .sloppy_ranges(true)
             .fixed_time_rule(FixedTimeRule::NoWildcard);
@@ -68,7 +73,7 @@ impl Cron {
             .map_err(|cause| format!("cron {expression:?} is wrong: {cause}"))?;
         let written = expression.split_whitespace().collect::<Vec<_>>().join(" ");
         let cron = Self { expression: written, pattern, zone, before_last_day };
-        cron.next(Timestamp::UNIX_EPOCH).ok_or_else(|| format!("cron {expression:?} names a day that never comes"))?;
+        cron.next(Timestamp::UNIX_EPOCH).ok_or_else(|| format!("cron {expression:?} {}", Self::NEVER_COMES))?;
         Ok(cron)
     }
 

@@ -13,6 +13,7 @@ mod http;
 mod metrics;
 mod status;
 
+mod crontab;
 mod kubernetes;
 mod process;
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod control;
+mod cron;
 mod job;
 mod local;
 mod run;
@@ -46,6 +47,8 @@ enum Command {
     },
     /// Run a command on the leader only, under a lock, or once
     Run(run::Options),
+    /// Run a crontab's lines, each on one pod at a time
+    Cron(cron::Options),
     /// Show who leads, recent changes, Redis, locks and jobs
     Status(status::Options),
     /// List, run, pause, resume or cancel jobs, and show their runs
@@ -117,6 +120,7 @@ async fn dispatch(command: Command, flags: &ArgMatches) -> Result<ExitCode, Fail
             check::run(&options, settings.app_probe.as_ref(), &jobs).await?;
         }
         Command::Run(options) => return run::run(options).await,
+        Command::Cron(options) => cron::run(options).await?,
         Command::Status(options) => status::run(options).await?,
         Command::Job(options) => job::run(options).await?,
         Command::Resign(agent) => control::resign(&agent).await?,

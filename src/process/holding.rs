@@ -18,9 +18,16 @@ struct Renewal {
     until_ms: u64,
 }
 
+#[derive(Deserialize)]
+struct Loss {
+    reason: String,
+}
+
 pub struct Holding {
     pub token: u64,
     pub deadline: Moment,
+    /// Why it was lost, if the agent said.
+    pub loss: Option<String>,
     /// The most time that any renewal has given.
     longest: Duration,
     /// The agent keeps the lease for as long as any copy of this is open.
@@ -33,11 +40,17 @@ pub struct Holding {
 impl Holding {
     /// `sent` is a moment before the request left. None if the lease is not held after all.
     pub async fn begin(response: Response<Incoming>, connection: OwnedFd, sent: Moment) -> Option<Self> {
-        let body = response.into_body();
-        let mut holding =
-            Self { token: 0, deadline: sent, longest: Duration::ZERO, connection, body, unread: Vec::new(), sent };
+        let holding = Self::begin_run(response, connection, sent).await?;
         // An agent that was slow to read the request would make every deadline seem that much earlier.
-        (holding.renewed().await && holding.deadline.since(clock::now()) > holding.longest / 4 * 3).then_some(holding)
+        (holding.deadline.since(clock::now()) > holding.longest / 4 * 3).then_some(holding)
+    }
+
+    /// A job's run cannot be asked for again, so it begins with whatever time it has.
+    pub async fn begin_run(response: Response<Incoming>, connection: OwnedFd, sent: Moment) -> Option<Self> {
+        let (body, unread) = (response.into_body(), Vec::new());
+        let mut holding =
+            Self { token: 0, deadline: sent, loss: None, longest: Duration::ZERO, connection, body, unread, sent };
+        (holding.renewed().await && clock::now() < holding.stop_at()).then_some(holding)
     }
 
     /// When to ask the command to stop, so that it has a moment to do so before the deadline.
@@ -57,7 +70,10 @@ impl Holding {
             }
         };
         let line: Vec<_> = self.unread.drain(..=end).collect();
-        let Ok(renewal) = serde_json::from_slice::<Renewal>(&line) else { return false };
+        let Ok(renewal) = serde_json::from_slice::<Renewal>(&line) else {
+            self.loss = serde_json::from_slice::<Loss>(&line).ok().map(|loss| loss.reason);
+            return false;
+        };
         let (until, expires_in) =
             (Duration::from_millis(renewal.until_ms), Duration::from_millis(renewal.expires_in_ms));
         // The first bound holds however late the line is read; the second, however clocks drift.

@@ -1,0 +1,95 @@
+//! The crontab on disk, and its edits.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use crate::crontab::{self, Crontab, Percent, Remark, ThisMachine};
+
+/// The file is read anew rather than watched, as a ConfigMap changes by swapping a link above it.
+const READ_PERIOD: Duration = Duration::from_secs(2);
+/// An edit counts once it has been read twice, as an editor may be halfway through saving.
+const SECOND_READ: Duration = Duration::from_millis(200);
+/// Four times what a ConfigMap holds.
+const MOST_BYTES: u64 = 4 << 20;
+const MOST_ERRORS_SHOWN: usize = 10;
+
+/// The file's bytes, or why they could not be read.
+type Reading = Result<Vec<u8>, String>;
+
+#[derive(Clone)]
+pub struct CrontabFile {
+    path: PathBuf,
+    percent: Percent,
+    /// What was last applied or refused.
+    current: Reading,
+}
+
+impl CrontabFile {
+    pub fn open(path: PathBuf, percent: Percent) -> Result<(Self, Crontab), String> {
+        let file = Self { current: read(&path), path, percent };
+        let crontab = file.parse()?;
+        Ok((file, crontab))
+    }
+
+    /// Waits for an edit that can be used.
+    pub async fn next_edit(&mut self) -> Crontab {
+        loop {
+            sleep(READ_PERIOD).await;
+            let Some(reading) = self.read_again().await.filter(|reading| *reading != self.current) else { continue };
+            sleep(SECOND_READ).await;
+            if self.read_again().await.as_ref() != Some(&reading) {
+                continue;
+            }
+            self.current = reading;
+            let file = self.clone();
+            match aside(move || file.parse()).await {
+                Ok(crontab) => {
+                    self.announce(&crontab);
+                    return crontab;
+                }
+                Err(reason) => warn!(reason, "the crontab's edit is refused; the old jobs stay"),
+            }
+        }
+    }
+
+    pub fn announce(&self, crontab: &Crontab) {
+        info!(jobs = crontab.entries.len(), "read the crontab");
+        for warning in &crontab.warnings {
+            warn!("{}", self.locate(warning));
+        }
+    }
+
+    pub fn locate(&self, remark: &Remark) -> String {
+        format!("{}, line {}: {}", self.path.display(), remark.line, remark.text)
+    }
+
+    /// None for a pipe, such as `/dev/stdin`. It would now read as empty, and so withdraw every job.
+    async fn read_again(&self) -> Option<Reading> {
+        let path = self.path.clone();
+        aside(move || (path.is_file() || !path.exists()).then(|| read(&path))).await
+    }
+
+    fn parse(&self) -> Result<Crontab, String> {
+        crontab::parse(self.current.as_ref()?, self.percent, &ThisMachine).map_err(|errors| {
+            errors.iter().take(MOST_ERRORS_SHOWN).map(|error| self.locate(error)).collect::<Vec<_>>().join("\n")
+        })
+    }
+}
+
+/// On another thread, so that a hung volume holds up no run's renewals.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
+}
+
+fn read(path: &Path) -> Reading {
+    let mut bytes = Vec::new();
+    match std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
+        Ok(length) if length as u64 <= MOST_BYTES => Ok(bytes),
+        Ok(_) => Err(format!("cannot read {}: it is larger than {} MiB", path.display(), MOST_BYTES >> 20)),
+        Err(cause) => Err(format!("cannot read {}: {cause}", path.display())),
+    }
+}

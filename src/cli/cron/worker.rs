@@ -1,0 +1,183 @@
+//! One job's dealings with the agent: define it, take its runs, and report their ends.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use hyper::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::execution::{Outcome, Terms, execute};
+use crate::cli::local::{LocalAgent, complaint, named_path, read};
+use crate::crontab::{Entry, When};
+use crate::process::{Children, Holding};
+use crate::{clock, text};
+
+/// How long one request waits for a run.
+const WAIT: Duration = Duration::from_secs(30);
+/// Allows for the agent being frozen, on top of any time that it was told to wait.
+const AGENT_SLACK: Duration = Duration::from_secs(30);
+const RECONNECT: Duration = Duration::from_millis(250);
+/// A refusal can end, as when another job is removed from a full group.
+const AFTER_REFUSAL: Duration = Duration::from_secs(2);
+
+/// What the crontab now asks of a worker.
+#[derive(Clone)]
+pub enum Wanted {
+    Runs(Rc<Entry>),
+    /// Its line has gone.
+    Withdrawn,
+    Exit,
+}
+
+/// Shared by all workers, so that the agent's absence is logged once.
+pub struct Agent {
+    address: LocalAgent,
+    is_away: Cell<bool>,
+}
+
+impl Agent {
+    pub fn new(address: LocalAgent) -> Self {
+        Self { address, is_away: Cell::new(false) }
+    }
+
+    /// None, after a pause, if the agent does not answer.
+    async fn ask(&self, method: Method, path: &str, params: &[(&str, String)]) -> Option<(StatusCode, Value)> {
+        let answer = self.address.ask(method, path, params, WAIT + AGENT_SLACK).await;
+        match (&answer, self.is_away.replace(answer.is_err())) {
+            (Err(reason), false) => warn!(reason, "waiting for the agent"),
+            (Ok(_), true) => info!("the agent answers"),
+            _ => {}
+        }
+        if answer.is_err() {
+            sleep(RECONNECT).await;
+        }
+        answer.ok()
+    }
+}
+
+#[derive(Deserialize)]
+struct Run {
+    token: u64,
+    scheduled: String,
+    attempt: u32,
+    idempotency_key: String,
+}
+
+pub struct Worker {
+    pub name: String,
+    pub wanted: watch::Receiver<Wanted>,
+    pub agent: Rc<Agent>,
+    pub children: Children,
+}
+
+impl Worker {
+    /// A run in progress is never disturbed by a change in what is wanted.
+    pub async fn run(self) {
+        let mut changes = self.wanted.clone();
+        loop {
+            let wanted = changes.borrow_and_update().clone();
+            match wanted {
+                Wanted::Runs(entry) => {
+                    let run = tokio::select! {
+                        // A run that has been handed over would be lost if it were dropped.
+                        biased;
+                        run = self.next_run(&entry) => run,
+                        _ = changes.changed() => continue,
+                    };
+                    self.perform(&entry, run).await;
+                }
+                Wanted::Withdrawn => tokio::select! {
+                    biased;
+                    _ = changes.changed() => {}
+                    () = self.withdraw() => return,
+                },
+                Wanted::Exit => return,
+            }
+        }
+    }
+
+    fn path(&self, action: &str) -> String {
+        named_path("/jobs", &self.name) + action
+    }
+
+    async fn next_run(&self, entry: &Entry) -> Run {
+        let When::Scheduled { keys, .. } = &entry.when else { return std::future::pending().await };
+        let (mut wait, mut last_refusal) = (WAIT, None);
+        loop {
+            let params: Vec<_> = keys.clone().into_iter().chain([("wait", text::show(wait))]).collect();
+            let answer = self.agent.ask(Method::POST, &self.path("/next"), &params).await;
+            // After an absence, a prompt answer lets the log say that the agent is back.
+            wait = if answer.is_some() { WAIT } else { Duration::ZERO };
+            let reason = match answer {
+                None | Some((StatusCode::NO_CONTENT, _)) => continue,
+                Some((status, body)) => match Run::deserialize(&body) {
+                    Ok(run) => return run,
+                    Err(_) => complaint(status, &body),
+                },
+            };
+            if last_refusal.as_ref() != Some(&reason) {
+                warn!(job = self.name, line = entry.line, reason, "the agent refuses the job");
+            }
+            last_refusal = Some(reason);
+            sleep(AFTER_REFUSAL).await;
+        }
+    }
+
+    async fn perform(&self, entry: &Entry, run: Run) {
+        let job = self.name.as_str();
+        let held = timeout(AGENT_SLACK, self.hold(run.token)).await;
+        let mut holding = match held.unwrap_or_else(|_| Err("the agent does not answer".into())) {
+            Ok(holding) => holding,
+            Err(reason) => return warn!(job, scheduled = run.scheduled, reason, "run could not start"),
+        };
+        info!(job, scheduled = run.scheduled, attempt = run.attempt, token = run.token, "run started");
+        let variables = vec![
+            ("TENURE_SLOT", run.scheduled),
+            ("TENURE_TOKEN", run.token.to_string()),
+            ("TENURE_ATTEMPT", run.attempt.to_string()),
+            ("TENURE_IDEMPOTENCY_KEY", run.idempotency_key),
+        ];
+        let outcome = execute(&self.children, entry, Terms::Lease { holding: &mut holding, variables }).await;
+        if let Some(reason) = &holding.loss {
+            warn!(job, reason, "the agent ended the run");
+        }
+        // The agent takes a connection that closes before the report as an interruption.
+        self.report(run.token, outcome).await;
+        drop(holding);
+    }
+
+    async fn hold(&self, token: u64) -> Result<Holding, String> {
+        let (params, sent) = ([("token", token.to_string()), ("hold", "true".into())], clock::now());
+        let (response, connection) = self.agent.address.open(Method::POST, &self.path("/renew"), &params).await?;
+        if response.status() != StatusCode::OK {
+            let (status, body) = read(response).await?;
+            return Err(complaint(status, &body));
+        }
+        Holding::begin_run(response, connection, sent).await.ok_or("its lease has run out".into())
+    }
+
+    async fn report(&self, token: u64, outcome: Outcome) {
+        let mut params = vec![("token", token.to_string()), ("status", outcome.end.code.to_string())];
+        if outcome.is_success() {
+            params.push(("outcome", "succeeded".into()));
+        } else {
+            params.extend([("outcome", "failed".into()), ("detail", outcome.detail)]);
+        }
+        let reason = match self.agent.address.ask(Method::POST, &self.path("/finish"), &params, AGENT_SLACK).await {
+            Ok((status, _)) if status.is_success() => return,
+            Ok((status, body)) => complaint(status, &body),
+            Err(reason) => reason,
+        };
+        warn!(job = self.name, reason, "the run's outcome could not be reported");
+    }
+
+    async fn withdraw(&self) {
+        while self.agent.ask(Method::DELETE, &self.path(""), &[]).await.is_none() {}
+        info!(job = self.name, "withdrew the job, as its line has gone");
+    }
+}

@@ -25,7 +25,7 @@ struct Loss {
 
 pub struct Holding {
     pub token: u64,
-    pub deadline: Moment,
+    deadline: Moment,
     /// Why it was lost, if the agent said.
     pub loss: Option<String>,
     /// The most time that any renewal has given.
@@ -55,7 +55,16 @@ impl Holding {
 
     /// When to ask the command to stop, so that it has a moment to do so before the deadline.
     pub fn stop_at(&self) -> Moment {
-        Moment(self.deadline.0.saturating_sub((self.longest / 5).as_micros() as u64))
+        self.before_deadline(self.longest / 5)
+    }
+
+    /// When to kill it. Finding every descendant takes a moment, and another holder may start at the deadline.
+    pub fn kill_at(&self) -> Moment {
+        self.before_deadline(self.longest / 20)
+    }
+
+    fn before_deadline(&self, span: Duration) -> Moment {
+        Moment(self.deadline.0.saturating_sub(span.as_micros() as u64))
     }
 
     /// Waits for the next line. False if it is a loss, or the stream has ended.

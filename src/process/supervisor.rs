@@ -59,13 +59,14 @@ pub struct Supervised<'a> {
     guard_at_start: Option<Process>,
     orders: orders::Sender,
     grace: Option<Duration>,
+    /// When every descendant is killed.
     deadline: Moment,
     stage: Stage,
 }
 
 impl<'a> Supervised<'a> {
     pub fn start(children: &'a Children, program: Program, holding: Option<&'a mut Holding>) -> io::Result<Self> {
-        let deadline = holding.as_ref().map_or(Moment::NEVER, |holding| holding.deadline);
+        let deadline = holding.as_ref().map_or(Moment::NEVER, |holding| holding.kill_at());
         let own_input = io::stdin();
         let (orders, guards_end) = orders::Sender::open(Files {
             input: program.input.as_ref().map_or(own_input.as_fd(), AsFd::as_fd),
@@ -159,7 +160,7 @@ async fn next_deadline(holding: Option<&mut Holding>) -> Option<Moment> {
     let stop_at = holding.stop_at();
     tokio::select! {
         biased;
-        renewed = holding.renewed() => renewed.then_some(holding.deadline),
+        renewed = holding.renewed() => renewed.then_some(holding.kill_at()),
         () = clock::sleep_until(stop_at) => None,
     }
 }

@@ -81,6 +81,14 @@ impl Entry {
         variable(&self.variables, name)
     }
 
+    /// None for `@reboot`.
+    pub fn keys(&self) -> Option<&Keys> {
+        match &self.when {
+            When::AtStart => None,
+            When::Scheduled { keys, .. } => Some(keys),
+        }
+    }
+
     pub fn shell(&self) -> &OsStr {
         self.variable("SHELL").unwrap_or(DEFAULT_SHELL.as_ref())
     }

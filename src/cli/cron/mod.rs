@@ -128,7 +128,7 @@ impl Jobs {
     fn replace(&mut self, crontab: Crontab) {
         while self.tasks.try_join_next().is_some() {}
         self.workers.retain(|_, worker| !worker.is_closed());
-        let scheduled = crontab.entries.into_iter().filter(|entry| matches!(entry.when, When::Scheduled { .. }));
+        let scheduled = crontab.entries.into_iter().filter(|entry| entry.keys().is_some());
         let mut entries: HashMap<String, Entry> = scheduled.map(|entry| (entry.name.clone(), entry)).collect();
         for (name, worker) in &self.workers {
             worker.send_replace(entries.remove(name).map_or(Wanted::Withdrawn, |entry| Wanted::Runs(entry.into())));

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::execution::{Outcome, Terms, execute};
 use crate::cli::local::{LocalAgent, complaint, named_path, read};
-use crate::crontab::{Entry, When};
+use crate::crontab::Entry;
 use crate::process::{Children, Holding};
 use crate::{clock, text};
 
@@ -32,6 +32,12 @@ pub enum Wanted {
     /// Its line has gone.
     Withdrawn,
     Exit,
+}
+
+impl Wanted {
+    fn entry(&self) -> Option<&Entry> {
+        if let Self::Runs(entry) = self { Some(entry) } else { None }
+    }
 }
 
 /// Shared by all workers, so that the agent's absence is logged once.
@@ -87,9 +93,10 @@ impl Worker {
                         // A run that has been handed over would be lost if it were dropped.
                         biased;
                         run = self.next_run(&entry) => run,
-                        _ = changes.changed() => continue,
+                        _ = changes.wait_for(|now| now.entry().map(Entry::keys) != Some(entry.keys())) => continue,
                     };
-                    self.perform(&entry, run).await;
+                    let latest = self.wanted.borrow().clone();
+                    self.perform(latest.entry().unwrap_or(&entry), run).await;
                 }
                 Wanted::Withdrawn => tokio::select! {
                     biased;
@@ -106,7 +113,7 @@ impl Worker {
     }
 
     async fn next_run(&self, entry: &Entry) -> Run {
-        let When::Scheduled { keys, .. } = &entry.when else { return std::future::pending().await };
+        let keys = entry.keys().cloned().unwrap_or_default();
         let (mut wait, mut last_refusal) = (WAIT, None);
         loop {
             let params: Vec<_> = keys.clone().into_iter().chain([("wait", text::show(wait))]).collect();

@@ -7,6 +7,7 @@ mod app_health;
 mod check;
 mod commands;
 mod copies;
+mod cron;
 mod election;
 mod faults;
 mod floods;

@@ -1,5 +1,6 @@
 //! The zones, users and programs of the container that this process runs in.
 
+use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -55,15 +56,12 @@ fn name_of_twin(zone: &TimeZone) -> Option<String> {
         let changes = zone.following(now).take(CHANGES_COMPARED).map(|change| (change.timestamp(), change.offset()));
         (zone.to_offset(now), changes.collect::<Vec<_>>())
     };
-    let past = |zone: &TimeZone| {
-        let since_1970 = zone.preceding(now).take_while(|change| change.timestamp() > Timestamp::UNIX_EPOCH);
-        since_1970.map(|change| change.timestamp()).collect::<Vec<_>>()
-    };
+    let past = |zone: &TimeZone| zone.preceding(now).map(|change| change.timestamp()).collect::<Vec<_>>();
     let (own_future, own_past) = (future(zone), past(zone));
     let named = tz::db().available().filter_map(|name| Some((TimeZone::get(name.as_str()).ok()?, name.to_string())));
     let best = named.filter(|(other, _)| future(other) == own_future).max_by_key(|(other, name)| {
         let shared = past(other).iter().zip(&own_past).take_while(|(theirs, ours)| theirs == ours).count();
-        (shared, name.starts_with("Etc/"), other.is_primary(), name.clone())
+        (shared, name == "UTC", name.starts_with("Etc/"), Reverse(name.clone()))
     });
     best.map(|(_, name)| name)
 }
@@ -82,7 +80,12 @@ mod tests {
         let central_europe = TimeZone::get(&name("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()).unwrap();
         let offset = |time: &str| central_europe.to_offset(time.parse().unwrap()).seconds();
         assert_eq!((offset("2040-01-01T00:00Z"), offset("2040-07-01T00:00Z")), (3600, 7200));
-        assert_eq!(name_of_twin(&TimeZone::get("Asia/Shanghai").unwrap()).as_deref(), Some("Asia/Shanghai"));
+        for zone in ["Europe/London", "America/Chicago", "UTC"].map(|name| TimeZone::get(name).unwrap()) {
+            let twin = TimeZone::get(&name_of_twin(&zone).unwrap()).unwrap();
+            let changes = |zone: &TimeZone| zone.preceding(Timestamp::now()).count();
+            assert_eq!(changes(&twin), changes(&zone));
+        }
+        assert_eq!(name("UTC0").as_deref(), Some("UTC"));
         assert_eq!(name("Europe/Berlim"), None);
     }
 }

@@ -1,8 +1,9 @@
 //! `tenure cron`.
 
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -126,7 +127,7 @@ fn a_run_gets_its_shell_variables_and_input_and_its_failure_is_recorded() {
     let redis = Redis::start();
     let agent = Agent::start("a", &redis.url());
     let command = "echo ${BASH:+bash} $A $TENURE_JOB $TENURE_ATTEMPT $PWD; cat >&2; \
-                   echo $TENURE_TOKEN $TENURE_SLOT $TENURE_IDEMPOTENCY_KEY; seq 20000; exit 3%one%two";
+                   echo $TENURE_TOKEN $TENURE_SLOT $TENURE_IDEMPOTENCY_KEY; seq 100; exit 3%one%two";
     let crontab = format!("SHELL=bash\nHOME=/\nA='x'\n# tenure: name=a/b\n{FAR_OFF} {command}");
     let worker = Worker::start(&agent, &crontab);
     run_now(&agent, "a%2Fb");
@@ -137,9 +138,19 @@ fn a_run_gets_its_shell_variables_and_input_and_its_failure_is_recorded() {
     assert_eq!(worker.await_event("run failed")["status"], 3);
     let (started, output) = (worker.await_event("run started"), worker.events("output"));
     assert!(output.iter().all(|line| line["job"] == "a/b"));
-    assert_eq!((output.len(), &output[1]["text"], &output[2]["text"]), (20_004, &"one".into(), &"two".into()));
+    assert_eq!((output.len(), &output[1]["text"], &output[2]["text"]), (104, &"one".into(), &"two".into()));
     let expected = format!("{} {} a/b@", started["token"], run["scheduled"].as_str().unwrap());
     assert!(output[3]["text"].as_str().unwrap().starts_with(&expected), "{}", output[3]);
+}
+
+#[test]
+fn a_burst_of_output_waits_for_a_slow_log() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("crontab"), "@reboot seq 20000").unwrap();
+    let mut worker = Process::spawn(tenure().args(["cron", "crontab"]).current_dir(&folder).stderr(Stdio::piped()));
+    let log = BufReader::with_capacity(4, worker.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let until_the_end = log.take_while(|line| !line.contains("run succeeded") && !line.contains("dropped"));
+    assert_eq!(until_the_end.filter(|line| line.contains(" output ")).count(), 20_000);
 }
 
 #[test]

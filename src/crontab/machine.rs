@@ -61,7 +61,7 @@ fn name_of_twin(zone: &TimeZone) -> Option<String> {
     let named = tz::db().available().filter_map(|name| Some((TimeZone::get(name.as_str()).ok()?, name.to_string())));
     let best = named.filter(|(other, _)| future(other) == own_future).max_by_key(|(other, name)| {
         let shared = past(other).iter().zip(&own_past).take_while(|(theirs, ours)| theirs == ours).count();
-        (shared, name == "UTC", name.starts_with("Etc/"), Reverse(name.clone()))
+        (shared, name == "UTC", name.starts_with("Etc/"), other.is_primary(), Reverse(name.clone()))
     });
     best.map(|(_, name)| name)
 }

@@ -94,36 +94,35 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
     }
 
     fn finish(&mut self, server: usize, done: Done) {
+        match done {
+            Done::Check(result) => self.finish_check(server, result),
+            Done::Call { result, renews_since } => self.finish_call(server, result, renews_since),
+        }
+    }
+
+    /// Only a call shows that the server is usable, so a check that passes logs nothing.
+    fn finish_check(&mut self, server: usize, result: Result<Checked, Error>) {
+        self.logged[server].check_failed = result.is_err();
+        if result.is_err() && self.shared.client.borrow().is_renewing() {
+            (self.renewed)(None);
+        }
+        self.shared.client.borrow_mut().on_check(server, clock::now(), *result.as_ref().unwrap_or(&Checked::Failed));
+        if let Err(error) = result {
+            self.record(server, Err(error));
+        }
+    }
+
+    fn finish_call(&mut self, server: usize, result: Result<Reply, Error>, renews_since: Option<Moment>) {
         let now = clock::now();
-        let mut client = self.shared.client.borrow_mut();
-        let outcome = match done {
-            Done::Check(result) => {
-                self.logged[server].check_failed = result.is_err();
-                if result.is_err() && client.is_renewing() {
-                    (self.renewed)(None);
-                }
-                client.on_check(server, now, *result.as_ref().unwrap_or(&Checked::Failed));
-                result.err().map(Err)
-            }
-            Done::Call { result, renews_since } => {
-                if let Some(sent) = renews_since {
-                    (self.renewed)(result.is_ok().then(|| sent.until(now)));
-                }
-                match result {
-                    Ok(reply) => {
-                        client.on_reply(server, now, reply);
-                        (!self.logged[server].check_failed).then_some(Ok(()))
-                    }
-                    Err(error) => {
-                        client.on_break(server, now);
-                        // A failed check says more than the missing connection that follows from it.
-                        (!self.logged[server].check_failed).then_some(Err(error))
-                    }
-                }
-            }
-        };
-        drop(client);
-        if let Some(outcome) = outcome {
+        if let Some(sent) = renews_since {
+            (self.renewed)(result.is_ok().then(|| sent.until(now)));
+        }
+        let outcome = result.map(|reply| self.shared.client.borrow_mut().on_reply(server, now, reply));
+        if outcome.is_err() {
+            self.shared.client.borrow_mut().on_break(server, now);
+        }
+        // A failed check says more than the missing connection that follows from it.
+        if !self.logged[server].check_failed {
             self.record(server, outcome);
         }
     }
@@ -193,20 +192,10 @@ fn log_hold_back(before: &GroupView, view: &GroupView) {
 }
 
 /// What waiters act on. It leaves out the leader's expiry, which changes with every renewal.
-#[derive(PartialEq)]
-struct Essence<Leader> {
-    reachable: bool,
-    holding_back: bool,
-    leader: Option<Leader>,
-}
-
 fn essence(view: &GroupView) -> impl PartialEq {
     let record = view.leader.as_ref().map(|leader| &leader.record);
-    Essence {
-        reachable: view.reachable,
-        holding_back: view.hold_back.is_some(),
-        leader: record.map(|record| (record.owner, record.next, &record.nominee)),
-    }
+    let leader = record.map(|record| (record.owner, record.next, &record.nominee));
+    (view.reachable, view.hold_back.is_some(), leader)
 }
 
 /// A call if there is a request, else a check.

@@ -127,8 +127,8 @@ impl CheckSchedule {
     }
 
     /// Lets a routine check pass. The last confirmation stays as old as it is.
-    pub fn skip(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) {
-        (self.last_began, self.last_good, self.next) = (now, now, Next::Routine(timing.idle_interval(rng)));
+    pub fn skip(&mut self, now: Moment, idle_interval: Duration) {
+        (self.last_began, self.last_good, self.next) = (now, now, Next::Routine(idle_interval));
     }
 
     pub fn end(&mut self, now: Moment, checked: Checked, timing: Timing, rng: &mut fastrand::Rng) {

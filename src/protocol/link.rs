@@ -152,6 +152,12 @@ impl Link {
         self.turns.may_skip_check() && is_quiet && !self.copies.is_copier() && self.check_due(false, timing) <= now
     }
 
+    pub fn skip_check(&mut self, now: Moment, idle_interval: Duration) {
+        let server_now = self.view.epoch.clock.estimate(now);
+        self.checks.skip(now, server_now.map_or(idle_interval, |time| self.turns.join_burst(idle_interval, time)));
+        self.turns.on_check_skipped();
+    }
+
     pub fn next_wake(&self, now: Moment, is_active: bool, timing: Timing) -> Moment {
         // A refresh that is due already waits for a check or a reply, not for a timer.
         let refresh_at = self.view.refresh_at.filter(|at| *at > now);

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::ids::AgentId;
-use super::time::{Moment, Timing, up_to};
+use super::time::{Moment, ServerTime, Timing, micros, up_to};
 use super::wire::{Hint, Roster};
 
 /// From this many members on, followers that are not next in rank spread their calls and skip checks.
@@ -14,6 +14,8 @@ const LARGE_GROUP: u32 = 120;
 const SPREAD_PER_MEMBER: Duration = Duration::from_micros(250);
 /// A turn is 25 ms at the default lease: a few round trips, and little to lose to a dead successor.
 const TURNS_PER_LEASE: u32 = 200;
+/// A crowd's routine calls come in this many bursts a lease. Redis serves a burst with one wake-up and warm caches.
+const BURSTS_PER_LEASE: u32 = 50;
 const MOST_CHECKS_SKIPPED: u32 = 15;
 
 pub struct Turns {
@@ -72,6 +74,13 @@ impl Turns {
         self.is_in_crowd() && self.checks_skipped < MOST_CHECKS_SKIPPED
     }
 
+    /// Moves the end of `interval` to the nearest burst. All agents place those alike, by the server's clock.
+    pub fn join_burst(&self, interval: Duration, server_now: ServerTime) -> Duration {
+        let between_bursts = micros(self.timing.lease / BURSTS_PER_LEASE);
+        let end = (server_now + interval).0 + between_bursts / 2;
+        ServerTime(end - end % between_bursts).since(server_now)
+    }
+
     pub fn on_check_skipped(&mut self) {
         self.checks_skipped += 1;
     }
@@ -98,5 +107,15 @@ mod tests {
         assert_eq!(turns(7, 1_000, &[7, 8]).wait_for_lease(&mut rng), Duration::ZERO);
         let crowd = turns(9, 1_000, &[7, 8]);
         assert!((51..=300).contains(&crowd.wait_for_lease(&mut rng).as_millis()) && crowd.may_skip_check());
+    }
+
+    #[test]
+    fn a_burst_still_comes_before_a_healthy_leaders_earliest_expiry() {
+        let (timing, mut rng) = (Timing::new(Duration::from_secs(5)), fastrand::Rng::with_seed(1));
+        for _ in 0..1_000 {
+            let now = ServerTime(rng.u64(..1 << 52));
+            let interval = Turns::new(AgentId(1), timing).join_burst(timing.idle_interval(&mut rng), now);
+            assert!((now + interval).0.is_multiple_of(100_000) && interval < timing.lease - timing.renewal_interval());
+        }
     }
 }

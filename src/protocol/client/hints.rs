@@ -30,8 +30,7 @@ impl LeaseClient {
                 self.handle_hint(server, hint);
             }
             if self.links[server].may_skip_check(now, self.timing) && !self.is_active() {
-                self.links[server].checks.skip(now, self.timing, &mut self.rng);
-                self.links[server].turns.on_check_skipped();
+                self.links[server].skip_check(now, self.timing.idle_interval(&mut self.rng));
                 self.refresh(server);
             }
         }

@@ -1,6 +1,7 @@
 //! `make chaos`: seeded random faults against real servers and agents, for a bounded time.
 //!
-//! `CHAOS_SECONDS` is the time for each topology, and `SEED` fixes the order of the faults.
+//! `CHAOS_SECONDS` is the time for each topology, and `SEED` fixes the order of the faults. `TOPOLOGIES` picks
+//! some, with commas between. If the promise is broken, the faults and the agents' logs are kept in one file.
 
 mod support;
 
@@ -21,7 +22,7 @@ use support::{PATIENCE, Signal, together, until};
 
 const AGENTS: usize = 3;
 const LEASE: Duration = Duration::from_secs(2);
-const TOPOLOGIES: [&str; 4] = ["single", "quorum", "sentinel", "cluster"];
+const TOPOLOGIES: &str = "single,quorum,sentinel,cluster";
 /// Agents that grant nothing break no promise. A usual minute has 500 locks and 150 claims or more.
 /// These floors leave room for an unlucky run of faults on a slow machine.
 const FEWEST_LOCKS_A_MINUTE: usize = 100;
@@ -45,7 +46,8 @@ impl Servers {
             "single" => plain(1),
             "quorum" => plain(3),
             "sentinel" => Self::Sentinel(Sentinels::start("")),
-            _ => Self::Cluster(Cluster::start()),
+            "cluster" => Self::Cluster(Cluster::start()),
+            other => panic!("{other} is not one of {TOPOLOGIES}"),
         }
     }
 
@@ -68,31 +70,67 @@ impl Servers {
         }
     }
 
-    /// A fault of any server, or one that only this topology has.
-    fn fault(&mut self, rng: &mut Rng, span: Duration) {
+    /// A fault of any server, or one that only this topology has. Returns what it was.
+    fn fault(&mut self, rng: &mut Rng, span: Duration) -> String {
+        let command = |server: &Redis, words: &[&str]| {
+            format!("{words:?} to {}: {:?}", server.url(), server.try_run::<()>(words))
+        };
         match (rng.u8(..7), &mut *self) {
-            (0, _) => _ = self.one(rng).try_run::<()>(&["FLUSHALL"]),
-            (1, _) => freeze(&self.one(rng).process, span),
-            (2, _) => self.one(rng).restart(),
-            (3, _) => _ = self.one(rng).try_run::<()>(&["SAVE"]).and(self.one(rng).try_run::<()>(&["SCRIPT", "FLUSH"])),
-            (4, Self::Plain(..)) => self.one(rng).set_clock(rng.i64(-100_000..100_000)),
-            (_, Self::Plain(_, relays)) => {
-                let cut: Vec<_> = relays[rng.usize(..AGENTS)].iter().filter(|_| rng.u8(..4) > 0).collect();
+            (0, _) => command(self.one(rng), &["FLUSHALL"]),
+            (1, _) => freeze_server(self.one(rng), span),
+            (2, _) => {
+                let server = self.one(rng);
+                server.restart();
+                format!("restart {}", server.url())
+            }
+            (3, _) => command(self.one(rng), &["SAVE"]) + &command(self.one(rng), &["SCRIPT", "FLUSH"]),
+            (4, Self::Plain(..)) => {
+                let (server, offset) = (self.one(rng), rng.i64(-100_000..100_000));
+                server.set_clock(offset);
+                format!("put the clock of {} {offset} s ahead", server.url())
+            }
+            (_, Self::Plain(servers, relays)) => {
+                let agent = rng.usize(..AGENTS);
+                let cut: Vec<_> = relays[agent].iter().filter(|_| rng.u8(..4) > 0).collect();
                 cut.iter().for_each(|relay| relay.stall(rng.bool(), true));
                 let wipe = rng.bool();
-                if let Self::Plain(servers, relays) = self {
-                    servers.iter().filter(|_| wipe).for_each(|server| server.run("FLUSHALL"));
-                    sleep(span);
-                    relays.iter().flatten().for_each(Relay::heal);
-                }
+                servers.iter().filter(|_| wipe).for_each(|server| server.run("FLUSHALL"));
+                sleep(span);
+                cut.iter().for_each(|relay| relay.heal());
+                format!("cut {} links of pod-{agent}, flush all: {wipe}", cut.len())
             }
-            (4, Self::Sentinel(set)) => freeze(&set.sentinels[rng.usize(..3)].process, span),
-            (_, Self::Sentinel(set)) => {
-                _ = set.sentinels[rng.usize(..3)].try_run::<()>(&["SENTINEL", "FAILOVER", "main"])
-            }
-            (_, Self::Cluster(_)) => _ = self.one(rng).try_run::<()>(&["CLUSTER", "FAILOVER"]),
+            (4, Self::Sentinel(set)) => freeze_server(&set.sentinels[rng.usize(..3)], span),
+            (_, Self::Sentinel(set)) => command(&set.sentinels[rng.usize(..3)], &["SENTINEL", "FAILOVER", "main"]),
+            (_, Self::Cluster(_)) => command(self.one(rng), &["CLUSTER", "FAILOVER"]),
         }
     }
+}
+
+fn freeze_server(server: &Redis, span: Duration) -> String {
+    freeze(&server.process, span);
+    format!("freeze {}", server.url())
+}
+
+fn disturb(agent: &mut Agent, kind: u8, span: Duration) -> String {
+    match kind {
+        0 => agent.restart(),
+        1 => freeze(&agent.process, span),
+        _ => drop(agent.ask("POST /leader/resign")),
+    }
+    format!("{} {}", ["kill", "freeze", "resign"][usize::from(kind)], agent.id)
+}
+
+/// Merges the faults and the logs in order of time.
+fn keep_story(topology: &str, seed: u64, mut lines: Vec<String>, agents: &[Agent]) {
+    for agent in agents {
+        let log = agent.log();
+        let entries = log.lines().filter_map(|line| line.strip_prefix(r#"{"timestamp":""#)?.split_once("\","));
+        lines.extend(entries.map(|(time, rest)| format!("{time} {} {rest}", agent.id)));
+    }
+    lines.sort();
+    let path = format!("{}/chaos-{topology}-{seed}.log", env!("CARGO_TARGET_TMPDIR"));
+    std::fs::write(&path, lines.join("\n")).unwrap();
+    println!("The story is in {path}");
 }
 
 fn freeze(process: &support::Process, span: Duration) {
@@ -121,8 +159,8 @@ impl Work {
 }
 
 /// How one topology fared.
-struct Report {
-    topology: &'static str,
+struct Report<'a> {
+    topology: &'a str,
     faults: usize,
     terms: usize,
     locks: usize,
@@ -132,10 +170,16 @@ struct Report {
     runs: Tally,
 }
 
+impl Report<'_> {
+    fn kept_the_promise(&self) -> bool {
+        (self.overlaps, self.runs.excess, self.runs.overlaps) == (0, 0, 0) && self.runs.missing.is_empty()
+    }
+}
+
 /// Lets the jobs catch up with `end`, for as long as they make progress.
 fn catch_up(runs: &Runs, end: Timestamp) -> Tally {
     let (mut tally, mut progressed) = (runs.tally(end), Instant::now());
-    while tally.succeeded < tally.times && progressed.elapsed() < PATIENCE {
+    while !tally.missing.is_empty() && progressed.elapsed() < PATIENCE {
         sleep(Duration::from_millis(100));
         if std::mem::replace(&mut tally, runs.tally(end)).succeeded < tally.succeeded {
             progressed = Instant::now();
@@ -144,7 +188,7 @@ fn catch_up(runs: &Runs, end: Timestamp) -> Tally {
     tally
 }
 
-fn storm(topology: &'static str, seed: u64, length: Duration) -> Report {
+fn storm(topology: &str, seed: u64, length: Duration) -> Report<'_> {
     let (mut rng, mut servers) = (Rng::with_seed(seed), Servers::start(topology));
     let runs = Runs::start();
     let launch = |agent| {
@@ -156,7 +200,7 @@ fn storm(topology: &'static str, seed: u64, length: Duration) -> Report {
     let (judge, work) = (Judge::default(), Work::default());
     agents.iter().for_each(|agent| judge.watch(agent));
     until("a leader and runs", || agents.iter().any(|agent| agent.term().is_some()) && runs.have_begun());
-    let (start, mut faults) = (Instant::now(), 0);
+    let (start, mut faults) = (Instant::now(), Vec::new());
     std::thread::scope(|scope| {
         for port in agents.iter().map(|agent| agent.port.number) {
             let work = &work;
@@ -171,13 +215,12 @@ fn storm(topology: &'static str, seed: u64, length: Duration) -> Report {
             let (span, leader) =
                 (LEASE.mul_f64(1.5 * rng.f64()), agents.iter().position(|agent| agent.term().is_some()));
             let victim = &mut agents[leader.filter(|_| rng.bool()).unwrap_or(rng.usize(..AGENTS))];
-            match rng.u8(..8) {
-                0 => victim.restart(),
-                1 => freeze(&victim.process, span),
-                2 => _ = victim.ask("POST /leader/resign"),
+            let began = Timestamp::now();
+            let fault = match rng.u8(..8) {
+                kind @ 0..3 => disturb(victim, kind, span),
                 _ => servers.fault(&mut rng, span),
-            }
-            faults += 1;
+            };
+            faults.push(format!("{began:.6} FAULT until {:.6}: {fault}", Timestamp::now()));
             // Half of the faults land on a group that is still recovering from the last.
             if rng.bool() {
                 until("a way back", || {
@@ -193,16 +236,22 @@ fn storm(topology: &'static str, seed: u64, length: Duration) -> Report {
         .values()
         .zip(terms.spans.values().skip(1))
         .map(|(one, next)| next.first_heard.saturating_duration_since(one.last_asked));
-    Report {
+    let overlaps = (terms.overlapping(), work.lock.overlapping(), work.claims.repeated());
+    let report = Report {
         topology,
-        faults,
+        faults: faults.len(),
         terms: terms.spans.len(),
         locks: work.lock.grants(),
         claims: work.claims.granted(),
-        overlaps: terms.overlaps() + work.lock.overlaps() + work.claims.repeated().len(),
+        overlaps: overlaps.0.len() + overlaps.1.len() + overlaps.2.len(),
         longest_gap: gaps.max().unwrap_or_default(),
         runs: catch_up(&runs, Timestamp::now()),
+    };
+    if !report.kept_the_promise() {
+        println!("{topology}: overlapping terms, locks and claims {overlaps:?}, {:?}", report.runs);
+        keep_story(topology, seed, faults, &agents);
     }
+    report
 }
 
 fn main() {
@@ -210,7 +259,9 @@ fn main() {
     let (seconds, seed) =
         (number("CHAOS_SECONDS").unwrap_or(120), number("SEED").unwrap_or_else(|| fastrand::u64(..1_000_000)));
     println!("SEED={seed}, {seconds} s on each topology, lease {LEASE:?}");
-    let reports = together(TOPOLOGIES, |topology| storm(topology, seed, Duration::from_secs(seconds)));
+    let topologies = std::env::var("TOPOLOGIES").unwrap_or(TOPOLOGIES.into());
+    let length = Duration::from_secs(seconds);
+    let reports = together(topologies.split(',').zip(seed..), |(topology, seed)| storm(topology, seed, length));
     println!(
         "| Topology | Faults | Terms | Locks | Claims | Overlaps | Longest without a leader |\n|{}",
         " --- |".repeat(7)
@@ -223,13 +274,11 @@ fn main() {
         "\n| Topology | Scheduled times | Succeeded | Starts | Excess starts | Overlaps |\n|{}",
         " --- |".repeat(6)
     );
-    for Report { topology, runs: Tally { times, succeeded, starts, excess, overlaps }, .. } in &reports {
+    for Report { topology, runs: Tally { missing, succeeded, starts, excess, overlaps }, .. } in &reports {
+        let times = succeeded + missing.len();
         println!("| {topology} | {times} | {succeeded} | {starts} | {excess} | {overlaps} |");
     }
-    for Report { topology, overlaps, runs, .. } in &reports {
-        assert_eq!((overlaps, runs.excess, runs.overlaps), (&0, 0, 0), "{topology} did something twice");
-        assert_eq!(runs.succeeded, runs.times, "{topology} lost a scheduled time");
-    }
+    assert!(reports.iter().all(Report::kept_the_promise), "the promise was broken");
     let fewest_locks = seconds as usize * FEWEST_LOCKS_A_MINUTE / 60;
     let fewest_claims = seconds as usize * FEWEST_CLAIMS_A_MINUTE / 60;
     for Report { topology, locks, claims, .. } in reports {

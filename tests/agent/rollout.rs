@@ -164,7 +164,11 @@ impl Deployment {
         for claims in [&runs, &granted.keys, &granted.slots] {
             assert!(claims.repeated().is_empty(), "granted twice: {:?}", claims.repeated());
         }
-        assert_eq!((granted.held_lock.overlaps(), granted.ttl_lock.overlaps()), (0, 0), "a lock had two holders");
+        assert_eq!(
+            (granted.held_lock.overlapping(), granted.ttl_lock.overlapping()),
+            (vec![], vec![]),
+            "a lock had two holders"
+        );
     }
 
     fn history(&self) -> History {

@@ -69,8 +69,8 @@ impl SharedLock {
         self.0.lock().unwrap().spans.len()
     }
 
-    pub fn overlaps(&self) -> usize {
-        self.0.lock().unwrap().overlaps()
+    pub fn overlapping(&self) -> Vec<u64> {
+        self.0.lock().unwrap().overlapping()
     }
 }
 

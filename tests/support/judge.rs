@@ -20,7 +20,7 @@ pub struct Span {
 #[derive(Default)]
 pub struct Grants {
     pub spans: BTreeMap<u64, Span>,
-    shared_tokens: usize,
+    shared_tokens: Vec<u64>,
 }
 
 impl Grants {
@@ -28,15 +28,23 @@ impl Grants {
     pub fn yes(&mut self, token: u64, port: u16, asked: Instant) {
         let span = self.spans.entry(token).or_insert(Span { port, first_heard: Instant::now(), last_asked: asked });
         span.last_asked = span.last_asked.max(asked);
-        self.shared_tokens += usize::from(span.port != port);
+        self.shared_tokens.extend((span.port != port).then_some(token));
     }
 
-    /// Counts grants that said yes after a later one had. A token that fell counts too.
+    /// The tokens that said yes after a later one had. A token that fell is among them, as is one that two agents gave.
+    pub fn overlapping(&self) -> Vec<u64> {
+        let (mut found, mut first_of_later) = (self.shared_tokens.clone(), None::<Instant>);
+        for (token, span) in self.spans.iter().rev() {
+            if first_of_later.is_some_and(|later| span.last_asked > later) {
+                found.push(*token);
+            }
+            first_of_later = Some(first_of_later.map_or(span.first_heard, |later| later.min(span.first_heard)));
+        }
+        found
+    }
+
     pub fn overlaps(&self) -> usize {
-        let later = |token: &u64| self.spans.range(token + 1..).map(|(_, span)| span.first_heard).min();
-        let overlapping =
-            self.spans.iter().filter(|(token, span)| later(token).is_some_and(|later| span.last_asked > later));
-        overlapping.count() + self.shared_tokens
+        self.overlapping().len()
     }
 }
 

@@ -25,7 +25,8 @@ struct Seen {
 
 #[derive(Debug, Default)]
 pub struct Tally {
-    pub times: usize,
+    /// The idempotency keys of the times that have not succeeded.
+    pub missing: Vec<String>,
     pub succeeded: usize,
     pub starts: usize,
     /// Starts of an attempt that had started before, or that the retries do not allow.
@@ -58,10 +59,14 @@ impl Runs {
     /// Of the times from each job's first up to `end`.
     pub fn tally(&self, end: Timestamp) -> Tally {
         let mut tally = Tally::default();
-        for ((_, period, _), seen) in JOBS.iter().zip(self.seen.iter()) {
+        for ((name, period, _), seen) in JOBS.iter().zip(self.seen.iter()) {
             let seen = seen.lock().unwrap();
             let first = seen.attempts.keys().next().expect("the jobs have begun");
-            tally.times += ((end.as_millisecond() - first.as_millisecond()) / period + 1) as usize;
+            let times = (first.as_millisecond()..=end.as_millisecond()).step_by(*period as usize);
+            let times = times.map(|time| Timestamp::from_millisecond(time).unwrap());
+            tally
+                .missing
+                .extend(times.filter(|time| !seen.succeeded.contains(time)).map(|time| format!("{name}@{time}")));
             tally.succeeded += seen.succeeded.range(..=end).count();
             tally.overlaps += seen.overlaps;
             for (_, attempts) in seen.attempts.range(..=end) {

@@ -11,6 +11,8 @@ pub(super) struct Route {
     pub key: String,
     /// The slot is still being moved to this node, which serves it only to those who ask.
     pub asking: bool,
+    /// Sentinel's number for its choice of this primary.
+    pub config_epoch: Option<u64>,
 }
 
 impl Route {

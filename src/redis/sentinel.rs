@@ -12,10 +12,18 @@ use super::dialer::Dialer;
 use super::peers::Peers;
 use super::{Address, Error};
 
+/// The server that a majority names.
+pub(super) struct Primary {
+    pub address: Address,
+    /// Sentinel raises it at each failover. This is the highest among that majority.
+    pub config_epoch: u64,
+}
+
 /// What one sentinel says.
 struct Opinion {
     id: String,
     primary: Address,
+    config_epoch: u64,
     quorum: usize,
     others: Vec<Address>,
 }
@@ -36,7 +44,7 @@ impl Sentinels {
     }
 
     /// Returns as soon as a majority agrees. The round goes on, to learn of new sentinels.
-    pub async fn locate(self: &Rc<Self>) -> Result<Address, Error> {
+    pub async fn locate(self: &Rc<Self>) -> Result<Primary, Error> {
         let (verdicts, mut verdict) = mpsc::unbounded_channel();
         tokio::task::spawn_local(self.clone().round(verdicts));
         verdict.recv().await.unwrap_or(Err(Error::Timeout))
@@ -47,7 +55,7 @@ impl Sentinels {
     }
 
     /// Returns the sentinels that did not answer.
-    async fn round(self: Rc<Self>, verdicts: mpsc::UnboundedSender<Result<Address, Error>>) -> BTreeSet<Address> {
+    async fn round(self: Rc<Self>, verdicts: mpsc::UnboundedSender<Result<Primary, Error>>) -> BTreeSet<Address> {
         use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
         enum Step {
             Resolved(Address, Result<Vec<IpAddr>, Error>),
@@ -110,20 +118,26 @@ impl Sentinels {
         let [id, primary, settings, others] = values.try_into().map_err(|_| Error::Garbled)?;
         let id = parse(id).map_err(refused)?;
         let (host, port) = parse::<Option<_>>(primary)?.ok_or_else(|| Error::UnknownPrimary(self.name.clone()))?;
-        let quorum = parse::<HashMap<String, String>>(settings)?.get("quorum").and_then(|quorum| quorum.parse().ok());
+        let settings = parse::<HashMap<String, String>>(settings)?;
+        let number = |name| settings.get(name).and_then(|text| text.parse::<u64>().ok()).ok_or(Error::Garbled);
+        let (config_epoch, quorum) = (number("config-epoch")?, number("quorum")? as usize);
         let others = parse::<Vec<HashMap<String, String>>>(others)?
             .into_iter()
             .map(|mut other| Some(Address { host: other.remove("ip")?, port: other.get("port")?.parse().ok()? }));
         let others = others.collect::<Option<_>>().ok_or(Error::Garbled)?;
-        Ok(Opinion { id, primary: Address { host, port }, quorum: quorum.ok_or(Error::Garbled)?, others })
+        Ok(Opinion { id, primary: Address { host, port }, config_epoch, quorum, others })
     }
 
-    fn tally(&self, opinions: &BTreeMap<String, Opinion>) -> Result<Address, Error> {
+    fn tally(&self, opinions: &BTreeMap<String, Opinion>) -> Result<Primary, Error> {
         let views: Vec<_> = opinions.values().map(|opinion| (opinion.others.len() + 1, opinion.quorum)).collect();
         let needed = needed(&views, self.most_alive.get().max(opinions.len()).max(self.seeds.len()));
-        let votes = |primary: &Address| opinions.values().filter(|opinion| opinion.primary == *primary).count();
-        match opinions.values().map(|opinion| (votes(&opinion.primary), &opinion.primary)).max() {
-            Some((agreeing, primary)) if agreeing >= needed => Ok(primary.clone()),
+        let naming =
+            |primary: &Address| opinions.values().filter(|opinion| opinion.primary == *primary).collect::<Vec<_>>();
+        match opinions.values().map(|opinion| (naming(&opinion.primary).len(), &opinion.primary)).max() {
+            Some((agreeing, primary)) if agreeing >= needed => {
+                let config_epoch = naming(primary).iter().map(|opinion| opinion.config_epoch).max().unwrap_or_default();
+                Ok(Primary { address: primary.clone(), config_epoch })
+            }
             best => Err(Error::NoMajority { agreeing: best.map_or(0, |(agreeing, _)| agreeing), needed }),
         }
     }

@@ -80,11 +80,12 @@ impl Server {
         self.cluster.get_or_init(|| Cluster::new(self.key.clone(), self.target.hosts.clone(), self.dialer.clone()))
     }
 
-    async fn locate(&self, in_use: Option<&Address>) -> Result<Address, Error> {
+    /// The primary's address, and Sentinel's number for that choice.
+    async fn locate(&self, in_use: Option<&Address>) -> Result<(Address, Option<u64>), Error> {
         match &self.sentinels {
-            Some(sentinels) => sentinels.locate().await,
-            None if self.is_cluster() => self.cluster().locate(in_use).await,
-            None => Ok(self.target.hosts[0].clone()),
+            Some(sentinels) => sentinels.locate().await.map(|primary| (primary.address, Some(primary.config_epoch))),
+            None if self.is_cluster() => Ok((self.cluster().locate(in_use).await?, None)),
+            None => Ok((self.target.hosts[0].clone(), None)),
         }
     }
 
@@ -137,13 +138,22 @@ impl Server {
 
     async fn route(&self) -> Result<Route, Error> {
         let current = self.session();
-        let owner = self.locate(current.as_ref().map(|session| &session.route.address)).await?;
+        let (owner, config_epoch) = self.locate(current.as_ref().map(|session| &session.route.address)).await?;
         self.moving.borrow_mut().take_if(|(from, _)| *from != owner);
         let moved_to = self.moving.borrow().as_ref().map(|(_, to)| to.clone());
-        Ok(Route { asking: moved_to.is_some(), address: moved_to.unwrap_or(owner), key: self.key.clone() })
+        Ok(Route {
+            asking: moved_to.is_some(),
+            address: moved_to.unwrap_or(owner),
+            key: self.key.clone(),
+            config_epoch,
+        })
     }
 
     async fn session_on(&self, route: &Route) -> Result<Rc<Session>, Error> {
+        // After a failover and back, this check must not vouch for a call that knew nothing of it.
+        if self.session.borrow_mut().take_if(|session| session.route.config_epoch != route.config_epoch).is_some() {
+            self.surveyor.forget_server();
+        }
         if let Some(session) = self.session() {
             // An old connection outlives a change of what its address leads to, so only a new one can tell.
             let fresh = self.dialer.dial(&route.address, None).await?;

@@ -119,6 +119,7 @@ impl Session {
                 server_id: &server_id,
                 server_id_is_fresh,
                 unproven: self.unproven.get(),
+                config_epoch: self.route.config_epoch,
                 by_fingerprint: self.identity().counts(Evidence::Fingerprint),
             };
             match self.attempt(codec::command(context, request, with_source), request).await? {

@@ -36,6 +36,31 @@ fn sentinel_a_manual_failover_keeps_the_leader() {
 }
 
 #[test]
+fn sentinel_a_primary_that_is_promoted_again_with_its_old_data_holds_back_even_for_a_new_agent() {
+    let set = Sentinels::start("");
+    // Sentinel takes several seconds to demote a replaced primary. Here it never can.
+    set.servers[0].run("ACL SETUSER default -slaveof -replicaof");
+    let start = || Agent::with("pod", &["--redis", &set.url()]);
+    let mut first = start();
+    first.await_term();
+    first.stop();
+    let (ids, epoch) = (set.servers[0].info("master_replid"), set.servers[0].group().epoch);
+    set.fail_over();
+    let mut meanwhile = start();
+    let token = meanwhile.await_term();
+    meanwhile.process.kill();
+    set.fail_over();
+    assert_eq!((set.servers[0].info("master_replid"), &set.servers[0].group().epoch), (ids, &epoch));
+
+    let mut last = start();
+    assert!(last.await_term() > token && last.log().contains("hold-back began"));
+    let epoch = set.servers[0].group().epoch;
+    last.stop();
+    start().await_term();
+    assert_eq!(set.servers[0].group().epoch, epoch, "one failover costs one hold-back");
+}
+
+#[test]
 fn sentinel_a_crashed_primary_is_replaced() {
     let mut set = Sentinels::start("");
     let group = Group::with(2, &["--redis", &set.url()]);

@@ -127,6 +127,7 @@ fn the_store_answers_as_a_real_server_does() {
                 server_id,
                 server_id_is_fresh: true,
                 unproven: rng.u8(..60) == 0,
+                config_epoch: None,
                 by_fingerprint: false,
             };
             let request = request(&mut rng, last.as_ref(), now, &tokens);

@@ -132,6 +132,7 @@ impl World {
             server_id_is_fresh: call.is_repeat,
             unproven: identity == Identity::Denied && !call.connection.introduced,
             by_fingerprint: true,
+            config_epoch: None,
         };
         let fingerprint = if identity == Identity::InfoOnly { 0 } else { run_id };
         let host = Host { now: machine.clock.read(self.now), fingerprint };

@@ -23,11 +23,13 @@ pub struct Context<'a> {
     pub unproven: bool,
     /// The server's process has one fingerprint, so the script may take a change for another server.
     pub by_fingerprint: bool,
+    /// Sentinel raises it at each failover.
+    pub config_epoch: Option<u64>,
 }
 
 /// `with_source` sends the script itself, for a server that lacks it.
 pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cmd {
-    let mut command = Cmd::with_capacity(30 + 10 * request.ops.len(), 480 + 128 * request.ops.len());
+    let mut command = Cmd::with_capacity(31 + 10 * request.ops.len(), 480 + 128 * request.ops.len());
     command.arg(if with_source { ["EVAL", &SOURCE] } else { ["EVALSHA", &HASH] }.as_slice()).arg(1).arg(context.key);
     command.arg(context.server_id).arg(context.server_id_is_fresh).arg(context.unproven).arg(context.by_fingerprint);
     push_evidence(&mut command, &request.evidence);
@@ -45,6 +47,7 @@ pub fn command(context: Context<'_>, request: &Request, with_source: bool) -> Cm
         Membership::Leave => command.arg("leave").arg(""),
     };
     command.arg(request.sweep).arg(request.capacity).arg(request.tokens.offset).arg(request.tokens.step);
+    command.arg(context.config_epoch.unwrap_or(0));
     for op in &request.ops {
         push_op(&mut command, op);
     }

@@ -6,6 +6,7 @@ local SECOND = 1000000
 local DAY = 86400 * SECOND
 
 local UNUSED_LIFE = 35 * DAY -- of the registers and of the group's own fields
+local UNUSED_AFTER_LEASES = 3 -- a value in those fields that no call has borne out for so long is let go
 local LAST_TOKEN_FROM_CLOCK = 8e15 -- a wildly wrong clock must not push tokens past 2^53
 
 -- Who relies on the longest lease, once that can no longer be told.
@@ -87,7 +88,7 @@ local function read_group(text)
 end
 
 local EXTRA = '^e\t0\t%d+\t%d+\t(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) ([%d,]+) '
-  .. '(%d+) (%d+) ([%d,]+)\t(.*)'
+  .. '(%d+) (%d+) (%d+) (%d+) ([%d,]+)\t(.*)'
 
 -- An older agent's releases leave no tombstones, so nobody copies until it has been gone for a lease.
 local function no_copiers()
@@ -96,12 +97,12 @@ end
 
 local function read_extra(text)
   local clock, swept_at, page, is_page_open, copied, first, first_until, second, second_until, shorter, raised_at,
-    raisers, roster_version, member_count, successors, cause = match(text, EXTRA)
-  if not clock or #page > 16 or #copied > 16 or #roster_version > 16 or #member_count > 8 then
+    raisers, config_epoch, config_epoch_at, roster_version, member_count, successors, cause = match(text, EXTRA)
+  if not clock or #page > 16 or #copied > 16 or #roster_version > 16 or #member_count > 8 or #config_epoch > 15 then
     -- The journal starts from a number that no copier can be at.
     return {
       swept_at = 0, page = now, is_page_open = false, copied = group.counter, copiers = no_copiers(),
-      shorter = 0, raised_at = 0, raisers = UNKNOWN_RAISERS, cause = '',
+      shorter = 0, raised_at = 0, raisers = UNKNOWN_RAISERS, cause = '', config_epoch = 0, config_epoch_at = 0,
       roster_version = now, member_count = 0, successors = NOBODY,
     }
   end
@@ -114,6 +115,7 @@ local function read_extra(text)
     },
     shorter = min(tonumber(shorter), group.longest), raised_at = min(tonumber(raised_at), now), raisers = raisers,
     cause = group.held_back and cause or '',
+    config_epoch = tonumber(config_epoch), config_epoch_at = min(tonumber(config_epoch_at), now),
     roster_version = tonumber(roster_version), member_count = tonumber(member_count), successors = successors,
   }
   -- An older agent moves the clock in group only, and keeps no journal. A missing page says so.
@@ -133,10 +135,10 @@ local function save_group(...)
   )
   local first, second = extra.copiers[1], extra.copiers[2]
   local extra_text = expiring('e', 0, UNUSED_LIFE, format(
-    '%d %d %d %d %d %s %d %s %d %d %d %s %d %d %s\t%s',
+    '%d %d %d %d %d %s %d %s %d %d %d %s %d %d %d %d %s\t%s',
     now, extra.swept_at, extra.page, extra.is_page_open and 1 or 0, extra.copied,
     first.id, first.expires, second.id, second.expires, extra.shorter, extra.raised_at, extra.raisers,
-    extra.roster_version, extra.member_count, extra.successors, extra.cause
+    extra.config_epoch, extra.config_epoch_at, extra.roster_version, extra.member_count, extra.successors, extra.cause
   ))
   return redis.call('HSET', KEYS[1], 'group', group_text, 'extra', extra_text, ...)
 end

@@ -15,6 +15,8 @@ local function cause_for_doubt(is_other_process)
     return 'missing'
   elseif has_other_server_id() or is_other_process then
     return 'server'
+  elseif request.config_epoch > extra.config_epoch then
+    return 'server' -- Sentinel can promote a replaced primary again, before it has ever demoted it
   elseif request.unproven then
     return 'unproven'
   elseif now + CLOCK_TOLERANCE < group.clock then
@@ -56,11 +58,20 @@ local function begin_epoch(cause)
   publish('C')
 end
 
+-- A lower one is from an agent's older check, unless it lasts: sentinels that restart empty count from zero.
+local function track_config_epoch()
+  local is_unused = now > extra.config_epoch_at + UNUSED_AFTER_LEASES * group.longest
+  if request.config_epoch >= extra.config_epoch or is_unused then
+    extra.config_epoch, extra.config_epoch_at = request.config_epoch, now
+  end
+end
+
 local function check_history(server_text)
   local present = request.by_fingerprint and fingerprint()
   local expires, stored = match(server_text, '^s\t0\t(%d+)\t%d+\t(%x+)')
   local is_other_process = present and present ~= stored
   local cause = cause_for_doubt(is_other_process)
+  track_config_epoch()
   if cause then
     begin_epoch(cause)
   else

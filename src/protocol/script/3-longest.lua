@@ -4,7 +4,6 @@
 -- the agents that use it, so that it can fall again when they have left.
 
 local RAISERS_BYTES = 256 -- a dozen ids
-local UNUSED_AFTER_LEASES = 3
 
 local function raise_longest()
   extra.shorter, extra.raised_at = group.longest, now

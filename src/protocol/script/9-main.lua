@@ -1,6 +1,6 @@
 -- One call of one agent: checks that the group's history is unbroken, then runs a batch of ops.
 
-local HEADER = 26
+local HEADER = 27
 local ARITY = {
   acquire = 8, confirm = 6, renew = 7, restore = 9, bury = 4, release = 5, extend = 6, revoke = 4, peek = 1,
   nominate = 2, register = 3, scan = 1, follow = 1, members = 0, rank = 1,
@@ -21,7 +21,7 @@ local function read_request()
     highest_token = tonumber(args[18]), observed = args[19], write_backs = args[20],
     membership = args[21], leaving = args[21] == 'leave', description = args[22],
     sweep = tonumber(args[23]), capacity = tonumber(args[24]),
-    token_offset = tonumber(args[25]), token_step = tonumber(args[26]),
+    token_offset = tonumber(args[25]), token_step = tonumber(args[26]), config_epoch = tonumber(args[27]),
   }
 end
 

@@ -88,6 +88,8 @@ pub struct Link {
     pub copies: Copies,
     pub member_update: Option<MemberUpdate>,
     pub last_register_read: Name,
+    /// How long the last call took.
+    pub round_trip: Duration,
     pub call: Option<Call>,
 }
 
@@ -101,6 +103,7 @@ impl Link {
             copies: Copies::default(),
             member_update: None,
             last_register_read: Name::default(),
+            round_trip: Duration::ZERO,
             call: None,
         }
     }

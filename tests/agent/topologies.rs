@@ -6,7 +6,7 @@ use crate::support::group::Group;
 use crate::support::redis::Redis;
 use crate::support::relay::Relay;
 use crate::support::topology::{Cluster, ClusterWithSilentNode, Sentinels};
-use crate::support::{Signal, until};
+use crate::support::{Signal, together, until};
 use crate::{locks, once};
 
 fn serves_locks_and_claims(agents: &[Agent]) {
@@ -201,4 +201,32 @@ fn quorum_refuses_servers_that_are_not_independent() {
         let flags = ["--redis", &one.url(), "--redis", &twin, "--redis", &other.url()];
         all_explain(&flags, &format!("{} and {twin} reach the same server", one.url()));
     }
+}
+
+#[test]
+fn quorum_rivals_on_a_real_network_do_not_split_the_vote_again_and_again() {
+    const ROUNDS: usize = 10;
+    let servers = [(); 3].map(|()| Redis::start());
+    // Each agent is nearest to another server, so a tie splits the vote three ways.
+    let relays = [0, 1, 2].map(|_| servers.each_ref().map(|server| Relay::to(&server.port)));
+    let group = Group::of(3, |pod| {
+        (0..3).for_each(|server| relays[pod][server].add_latency([20, 35, 50][(server + 3 - pod) % 3]));
+        let urls = relays[pod].each_ref().map(Relay::url);
+        Agent::with(
+            &format!("pod-{pod}"),
+            &["--redis", &urls[0], "--redis", &urls[1], "--redis", &urls[2], "--lease=5s"],
+        )
+    });
+    let announced = || {
+        let statistics = servers.each_ref().map(|server| server.get::<String>("INFO commandstats"));
+        let calls =
+            |text: &String| text.split("cmdstat_publish:calls=").nth(1)?.split(',').next()?.parse::<usize>().ok();
+        statistics.iter().filter_map(calls).sum::<usize>()
+    };
+    let before = announced();
+    for round in 0..ROUNDS {
+        together(group.iter(), |agent| drop(agent.hold(&format!("lock-{round}"))));
+    }
+    let releases = announced() - before;
+    assert!(releases <= ROUNDS * 3 * 3 * 3, "{releases} releases were announced for {} grants", 3 * ROUNDS);
 }

@@ -1,8 +1,9 @@
-//! A TCP relay that can stall either direction, lose a reply, or lead somewhere else.
+//! A TCP relay that can be slow, stall either direction, lose a reply, or lead somewhere else.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 use super::{Port, until};
 
@@ -16,6 +17,8 @@ struct State {
     /// The next request that holds this text waits, with all that follows on its connection.
     delaying: Option<&'static str>,
     delays_end: bool,
+    /// Added to each request.
+    latency: Duration,
     closed: bool,
 }
 
@@ -71,6 +74,10 @@ impl Relay {
         self.change(|state| state.stalled = [requests, replies]);
     }
 
+    pub fn add_latency(&self, millis: u64) {
+        self.change(|state| state.latency = Duration::from_millis(millis));
+    }
+
     pub fn cut(&self) {
         self.stall(true, true);
     }
@@ -120,8 +127,9 @@ fn pump(ends: &[TcpStream; 2], direction: usize, silent: &Mutex<bool>, shared: &
         if state.delaying.take_if(asks).is_some() {
             state = shared.changed.wait_while(state, |state| !state.delays_end && !state.closed).unwrap();
         }
-        let closed = state.closed;
+        let (closed, latency) = (state.closed, state.latency);
         drop(state);
+        std::thread::sleep(if direction == 0 { latency } else { Duration::ZERO });
         let lost = direction == 1 && *silent.lock().unwrap();
         if count == 0 || closed || (!lost && to.write_all(&buffer[..count]).is_err()) {
             let _ = to.shutdown(Shutdown::Write);

@@ -65,7 +65,8 @@ impl LeaseClient {
         let acquisition = self.acquisition(id);
         let tries = acquisition.tries;
         acquisition.tries = tries.saturating_add(1);
-        let pause = self.pause(tries);
+        let has_rivals = acquisition.acks().count() > 0;
+        let pause = self.pause(if has_rivals { self.round_trip() } else { FIRST_PAUSE }, tries);
         self.rest_until(id, now + pause);
     }
 
@@ -166,7 +167,13 @@ impl LeaseClient {
                 self.events.push_back(Event::Taken(id, record));
                 self.release(id);
             }
-            Verdict::Taken { .. } | Verdict::Split if is_outdated => self.begin_attempt(id),
+            Verdict::Taken { .. } if is_outdated => self.begin_attempt(id),
+            // Rivals that each give back a share would wake each other for ever, so one with a share hurries only once.
+            Verdict::Split if is_outdated && (acquisition.tries == 0 || acquisition.acks().count() == 0) => {
+                let acquisition = self.acquisition(id);
+                acquisition.tries = acquisition.tries.max(1);
+                self.begin_attempt(id);
+            }
             // It has expired, and the check that can prove it is on its way.
             Verdict::Taken { free_at, .. } if free_at <= now => self.back_off(now, id),
             Verdict::Taken { free_at, .. } => {
@@ -201,7 +208,7 @@ impl LeaseClient {
             return self.back_off(now, id);
         }
         if self.timers.get(Timer::Acquisition(id)).is_none() {
-            let patience = (FIRST_PAUSE * (2 << acquisition.tries.min(16))).min(self.timing.timeout());
+            let patience = (self.round_trip() * (2 << acquisition.tries.min(16))).min(self.timing.timeout());
             self.timers.set(Timer::Acquisition(id), now + patience);
         }
     }

@@ -1,7 +1,7 @@
 //! The life of a command: looking at, extending or releasing a lease by its token.
 
 use super::Timer;
-use super::{Event, LeaseClient};
+use super::{Event, FIRST_PAUSE, LeaseClient};
 use crate::protocol::acquisition::Loss;
 use crate::protocol::command::{Answer, Command, Own, PendingCommand, Response};
 use crate::protocol::ids::{AcquisitionId, CommandId, ExtensionId, Token};
@@ -75,7 +75,7 @@ impl LeaseClient {
         if is_undecided && self.timers.get(Timer::Command(id)).is_none() {
             let tries = pending.tries.saturating_add(1);
             pending.tries = tries;
-            let pause = self.pause(tries);
+            let pause = self.pause(FIRST_PAUSE, tries);
             self.timers.set(Timer::Command(id), now + pause);
         }
     }

@@ -25,7 +25,7 @@ use super::time::{Moment, ServerTime, Timing, backoff};
 use super::timers::Timers;
 use super::wire::{HoldBack, Name, Priority, Record, Roster};
 
-/// The pause after the first undecided try, about one round trip.
+/// The pause after the first undecided try, about one round trip on a fast network.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -240,12 +240,18 @@ impl LeaseClient {
     }
 
     /// The pause before another try, after `tries` undecided ones. The end of a hold-back cuts it short.
-    fn pause(&mut self, tries: u32) -> Duration {
+    fn pause(&mut self, first: Duration, tries: u32) -> Duration {
         let held_back = self.links.iter().filter(|link| link.is_held_back()).count();
         if self.quorum.rules_out_majority(held_back) {
             return self.timing.renewal_interval();
         }
-        backoff(FIRST_PAUSE, self.timing.renewal_interval(), tries, &mut self.rng)
+        backoff(first, self.timing.renewal_interval(), tries, &mut self.rng)
+    }
+
+    /// That of the slowest server, which is how long rivals for a quorum's votes stay in each other's way.
+    fn round_trip(&self) -> Duration {
+        let connected = self.links.iter().filter(|link| link.is_connected());
+        connected.map(|link| link.round_trip).fold(FIRST_PAUSE, Duration::max)
     }
 
     /// Whether the agent does more than wait for the observed lease.

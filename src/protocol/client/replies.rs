@@ -20,6 +20,7 @@ impl LeaseClient {
         let call = link.call.take().expect("a reply follows a call");
         assert_eq!(call.ops.len(), reply.outcomes.len(), "each op has its outcome");
         link.checks.on_reply();
+        link.round_trip = now.since(call.sent);
         let was_held_back = link.is_held_back();
         let continuity = link.view.epoch.learn(call.sent, now, &reply, self.timing);
         if continuity == Continuity::Stepped {

@@ -12,6 +12,7 @@ use crate::run::{STUBBORN, Start, assert_dead, is_running};
 use crate::support::agent::{Agent, outcome, tenure};
 use crate::support::group::Group;
 use crate::support::redis::Redis;
+use crate::support::relay::Relay;
 use crate::support::{Process, Signal, eventually, until};
 
 const EACH_SECOND: &str = "* * * * * * *";
@@ -323,4 +324,42 @@ fn it_reaps_children_that_it_did_not_start() {
     worker.write("go", "");
     let child = PathBuf::from("/proc").join(&worker.lines("child")[0]);
     until("the child to be reaped", || !child.exists());
+}
+
+#[test]
+fn a_run_that_is_handed_over_just_as_sigterm_comes_is_not_lost() {
+    let redis = Redis::start();
+    let agent = Agent::start("pod", &redis.url());
+    let relay = Relay::to(&agent.port);
+    let mut command = tenure();
+    command.env("TENURE_URL", format!("http://localhost:{}", relay.port.number));
+    let mut worker = Worker::launch(command, &format!("# tenure: name=work\n{FAR_OFF} true\n"));
+    agent.await_job();
+    relay.stall(false, true);
+    run_now(&agent, "work");
+    let token = agent.await_outcome("running")["token"].take();
+    until("it to be handed over", || agent.ask(&format!("POST /jobs/work/renew?token={token}")).status == 200);
+    worker.process.signal(Signal::TERM);
+    worker.await_event("stopping");
+    relay.heal();
+    assert!(worker.process.exit().success());
+    assert_eq!(agent.job()["last_run"]["outcome"], "succeeded");
+}
+
+#[test]
+fn an_emptied_crontab_keeps_its_jobs_and_a_second_signal_ends_their_runs() {
+    let redis = Redis::start();
+    let agent = Agent::start("pod", &redis.url());
+    let mut worker = Worker::start(&agent, &stubborn("work", ""));
+    agent.await_job();
+    worker.write("crontab", "");
+    assert!(worker.await_event("edit is refused")["reason"].as_str().unwrap().contains("is empty"));
+    run_now(&agent, "work");
+    let start = worker.await_start("work");
+    worker.process.signal(Signal::TERM);
+    worker.await_event("stopping");
+    worker.process.signal(Signal::TERM);
+    assert_eq!(worker.process.exit().code(), Some(143));
+    agent.await_outcome("interrupted");
+    assert_dead(&start);
 }

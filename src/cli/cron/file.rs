@@ -46,7 +46,7 @@ impl CrontabFile {
             }
             self.current = reading;
             let file = self.clone();
-            match aside(move || file.parse()).await {
+            match aside(move || file.parse_edit()).await {
                 Ok(crontab) => {
                     self.announce(&crontab);
                     return crontab;
@@ -71,6 +71,14 @@ impl CrontabFile {
     async fn read_again(&self) -> Option<Reading> {
         let path = self.path.clone();
         aside(move || (path.is_file() || !path.exists()).then(|| read(&path))).await
+    }
+
+    /// A command that fails to write the file leaves it empty, and that must not cost the jobs their records.
+    fn parse_edit(&self) -> Result<Crontab, String> {
+        if self.current.as_ref().is_ok_and(Vec::is_empty) {
+            return Err(format!("{} is empty; to have no jobs, leave a comment in it", self.path.display()));
+        }
+        self.parse()
     }
 
     fn parse(&self) -> Result<Crontab, String> {

@@ -68,8 +68,11 @@ pub async fn run(options: Options) -> Result<(), Failure> {
         }
     }
     info!("stopping, once the runs in progress have ended");
-    jobs.drain().await;
-    Ok(())
+    tokio::select! {
+        () = jobs.drain() => Ok(()),
+        // The guards then kill what is running.
+        code = signals.next_code() => Err(Failure { code, message: "stopped at once by a second signal".into() }),
+    }
 }
 
 fn describe(file: &CrontabFile, crontab: &Crontab) -> Result<(), String> {

@@ -51,9 +51,8 @@ impl Agent {
         Self { address, is_away: Cell::new(false) }
     }
 
-    /// None, after a pause, if the agent does not answer.
-    async fn ask(&self, method: Method, path: &str, params: &[(&str, String)]) -> Option<(StatusCode, Value)> {
-        let answer = self.address.ask(method, path, params, WAIT + AGENT_SLACK).await;
+    /// None, after a pause, if the agent did not answer.
+    async fn heard(&self, answer: Result<(StatusCode, Value), String>) -> Option<(StatusCode, Value)> {
         match (&answer, self.is_away.replace(answer.is_err())) {
             (Err(reason), false) => warn!(reason, "waiting for the agent"),
             (Ok(_), true) => info!("the agent answers"),
@@ -89,12 +88,7 @@ impl Worker {
             let wanted = changes.borrow_and_update().clone();
             match wanted {
                 Wanted::Runs(entry) => {
-                    let run = tokio::select! {
-                        // A run that has been handed over would be lost if it were dropped.
-                        biased;
-                        run = self.next_run(&entry) => run,
-                        _ = changes.wait_for(|now| now.entry().map(Entry::keys) != Some(entry.keys())) => continue,
-                    };
+                    let Some(run) = self.next_run(&entry).await else { continue };
                     let latest = self.wanted.borrow().clone();
                     self.perform(latest.entry().unwrap_or(&entry), run).await;
                 }
@@ -112,18 +106,29 @@ impl Worker {
         named_path("/jobs", &self.name) + action
     }
 
-    async fn next_run(&self, entry: &Entry) -> Run {
+    /// None once the line has changed. A run that was handed over just then would be lost if it were not taken.
+    async fn next_run(&self, entry: &Entry) -> Option<Run> {
         let keys = entry.keys().cloned().unwrap_or_default();
+        let is_outdated = |now: &Wanted| now.entry().map(Entry::keys) != Some(entry.keys());
         let (mut wait, mut last_refusal) = (WAIT, None);
-        loop {
+        while !is_outdated(&self.wanted.borrow()) {
             let params: Vec<_> = keys.clone().into_iter().chain([("wait", text::show(wait))]).collect();
-            let answer = self.agent.ask(Method::POST, &self.path("/next"), &params).await;
+            let outdated = async { drop(self.wanted.clone().wait_for(is_outdated).await) };
+            let answer = self
+                .agent
+                .address
+                .ask_until(Method::POST, &self.path("/next"), &params, WAIT + AGENT_SLACK, outdated)
+                .await;
+            if answer.is_err() && is_outdated(&self.wanted.borrow()) {
+                break;
+            }
+            let answer = self.agent.heard(answer).await;
             // After an absence, a prompt answer lets the log say that the agent is back.
             wait = if answer.is_some() { WAIT } else { Duration::ZERO };
             let reason = match answer {
                 None | Some((StatusCode::NO_CONTENT, _)) => continue,
                 Some((status, body)) => match Run::deserialize(&body) {
-                    Ok(run) => return run,
+                    Ok(run) => return Some(run),
                     Err(_) => complaint(status, &body),
                 },
             };
@@ -133,6 +138,7 @@ impl Worker {
             last_refusal = Some(reason);
             sleep(AFTER_REFUSAL).await;
         }
+        None
     }
 
     async fn perform(&self, entry: &Entry, run: Run) {
@@ -184,7 +190,8 @@ impl Worker {
     }
 
     async fn withdraw(&self) {
-        while self.agent.ask(Method::DELETE, &self.path(""), &[]).await.is_none() {}
+        let (agent, path) = (&self.agent, self.path(""));
+        while agent.heard(agent.address.ask(Method::DELETE, &path, &[], AGENT_SLACK).await).await.is_none() {}
         info!(job = self.name, "withdrew the job, as its line has gone");
     }
 }

@@ -96,7 +96,12 @@ impl Reloader {
         self.current = reading.clone();
         let (path, in_variable) = (self.path.clone(), self.in_variable.clone());
         let parse = async move {
-            let sources = JobSources::new(Some(file::parse(&path, reading?)?), in_variable)?;
+            let bytes = reading?;
+            // A command that fails to write the file leaves it so, and that must not cost the jobs their records.
+            if bytes.is_empty() {
+                return Err(format!("{} is empty; to have no jobs, write jobs: []", path.display()));
+            }
+            let sources = JobSources::new(Some(file::parse(&path, bytes)?), in_variable)?;
             sources.require_variables().map(|()| sources)
         };
         match self.thread.run(parse).await {

@@ -145,6 +145,16 @@ fn sighup_reloads_the_file_without_waiting_for_a_change() {
 }
 
 #[test]
+fn an_emptied_file_keeps_its_jobs_and_an_empty_list_removes_them() {
+    let pod = Pod::start();
+    pod.edit("");
+    pod.await_error("is empty");
+    assert_eq!(pod.agent.status()["jobs"][0]["name"], "first");
+    pod.edit("jobs: []");
+    until("the removal", || pod.agent.status()["jobs"][0].is_null());
+}
+
+#[test]
 fn sighup_does_no_harm_without_a_file() {
     let redis = Redis::start();
     let mut agent = Agent::start("a", &redis.url());

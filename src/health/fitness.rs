@@ -48,6 +48,11 @@ impl Condition {
         self.probe != Some(false) && matches!(self.containers, Containers::Unknown | Containers::Running)
     }
 
+    /// Without a probe or the pod watch, an app is merely taken to be alive.
+    pub fn is_seen_to_run(&self) -> bool {
+        self.is_alive() && (self.probe.is_some() || self.containers == Containers::Running)
+    }
+
     pub fn is_sound(&self) -> bool {
         self.is_alive() && clock::now() >= self.on_probation_until
     }
@@ -76,8 +81,7 @@ impl Condition {
         let forgiven = clock::now() > self.alive_since + FORGIVEN_AFTER;
         let earlier = if forgiven { 0 } else { self.crashes };
         // One that was never seen to run has not crashed.
-        let was_seen_to_run = self.probe.is_some() || self.containers == Containers::Running;
-        if was_seen_to_run { earlier + 1 } else { earlier }
+        if self.is_seen_to_run() { earlier + 1 } else { earlier }
     }
 }
 

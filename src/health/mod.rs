@@ -3,5 +3,5 @@
 mod fitness;
 mod probe;
 
-pub use fitness::{Containers, Fitness};
+pub use fitness::{Condition, Containers, Fitness};
 pub use probe::Probe;

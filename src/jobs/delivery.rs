@@ -11,11 +11,11 @@ use tokio::time::{sleep, timeout};
 use super::Request;
 use super::local_run::LocalRun;
 use super::rules::{Ending, LONGEST_DETAIL, Outcome, Start};
-use crate::health::Fitness;
+use crate::health::{Condition, Fitness};
 use crate::wait;
 
-/// How often an app that seems to be down is looked for during an `async` run.
-const LOOK_PERIOD: Duration = Duration::from_millis(250);
+/// How often an app that is not seen to run is looked for during an `async` run.
+const LOOK_PERIOD: Duration = Duration::from_millis(500);
 
 /// Hangs up when the run is stopped or finished.
 pub async fn deliver(request: &Request, run: &LocalRun, fitness: &Fitness) -> Ending {
@@ -75,10 +75,11 @@ async fn message(request: &Request, start: &Start) -> Result<hyper::Request<Full
     Ok(message)
 }
 
-/// A failed probe may only mean that the app is busy, so its port must be closed too.
+/// A failed probe may only mean that the app is busy, so it is a closed port that counts.
 async fn until_app_dies(request: &Request, fitness: &Fitness) {
     loop {
-        fitness.wait_for(|condition| !condition.is_alive() || condition.is_leaving()).await;
+        let is_in_doubt = |condition: &Condition| !condition.is_seen_to_run() || condition.is_leaving();
+        fitness.wait_for(is_in_doubt).await;
         if let Ok(Err(cause)) = timeout(LOOK_PERIOD, request.url.connect()).await
             && cause.kind() == ErrorKind::ConnectionRefused
         {

@@ -239,18 +239,20 @@ fn runs_spread_though_one_clock_is_a_little_ahead() {
 }
 
 #[test]
-fn an_app_that_dies_interrupts_its_run_at_once() {
-    let (redis, app) = (Redis::start(), App::answering(|_| 202));
-    let mut command = command(&redis.url(), &app.url(), &format!("{NEVER}, async: true"));
-    command.args(["--app-probe", &format!("tcp://localhost:{}", app.port.number)]);
-    let agent = Agent::launch("pod", command);
-    agent.await_job();
-    agent.ask("POST /jobs/work/run");
-    app.await_calls(1);
-    agent.keeps(agent.await_term());
-    assert_eq!(agent.job()["last_run"]["outcome"], "running");
-    app.crash();
-    agent.await_outcome("interrupted");
+fn an_app_that_dies_interrupts_its_async_run_at_once_with_or_without_a_probe() {
+    for has_probe in [true, false] {
+        let (redis, app) = (Redis::start(), App::answering(|_| 202));
+        let mut command = command(&redis.url(), &app.url(), &format!("{NEVER}, async: true"));
+        command.args(has_probe.then(|| format!("--app-probe=tcp://localhost:{}", app.port.number)));
+        let agent = Agent::launch("pod", command);
+        agent.await_job();
+        agent.ask("POST /jobs/work/run");
+        app.await_calls(1);
+        agent.keeps(agent.await_term());
+        assert_eq!(agent.job()["last_run"]["outcome"], "running");
+        app.crash();
+        agent.await_outcome("interrupted");
+    }
 }
 
 #[test]

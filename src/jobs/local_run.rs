@@ -15,6 +15,8 @@ pub struct RunState {
     pub finished: Option<Ending>,
     /// What its worker was last told that it has. None until one has taken it.
     pub promised: Option<Moment>,
+    /// Its worker's open requests to renew it.
+    pub renewals: usize,
     /// When it counts as interrupted, as its worker has hung up.
     pub deserted: Option<Moment>,
 }

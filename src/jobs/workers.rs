@@ -35,7 +35,7 @@ pub(super) struct Workers {
 /// Why a worker cannot have the job that it defined.
 #[derive(Debug, thiserror::Error)]
 pub enum Unfit {
-    #[error("the agent's settings have a job of that name")]
+    #[error("the agent's settings have a job of that name, and only an edit of them can change or remove it")]
     NameTaken,
     #[error("the group has {MOST_JOBS} jobs, which is the limit; remove some, or use another election")]
     NoRoom,
@@ -45,7 +45,8 @@ impl Workers {
     /// The run stays open until its worker has let go, or can no longer believe that it has it.
     pub async fn deliver(&self, run: &LocalRun) -> Ending {
         self.offers.send_replace(());
-        let _ = timeout(OFFER, wait::until([&run.state], || run.state.borrow().promised.is_some())).await;
+        let is_settled = || run.state.borrow().promised.is_some() || run.state.borrow().stop.is_some();
+        let _ = timeout(OFFER, wait::until([&run.state], is_settled)).await;
         loop {
             let change = run.state.next_change();
             let (promised, deserted) = match &*run.state.borrow() {
@@ -100,7 +101,7 @@ impl Jobs {
         matches!(self.handlers.borrow().get(name), Some(Handler::Workers(current)) if Rc::ptr_eq(current, workers))
     }
 
-    /// Makes this pod forget a worker's job.
+    /// Makes this pod forget a worker's job, if it has it.
     pub fn withdraw(&self, name: &str) -> Result<(), Unfit> {
         let mut handlers = self.handlers.borrow_mut();
         if let Some(Handler::Request(_)) = handlers.get(name) {
@@ -114,7 +115,7 @@ impl Jobs {
     /// None unless a worker of this pod has that run.
     pub fn attend(self: &Rc<Self>, name: &str, token: Token) -> Option<Attendance> {
         let run = self.local_run(name, token).filter(|run| run.state.borrow().promised.is_some())?;
-        run.state.send_modify(|state| state.deserted = None);
+        run.state.send_modify(|state| (state.renewals, state.deserted) = (state.renewals + 1, None));
         Some(Attendance { jobs: self.clone(), run, grace: Some(RECONNECT) })
     }
 
@@ -203,8 +204,9 @@ impl Attendance {
 
 impl Drop for Attendance {
     fn drop(&mut self) {
-        if let Some(grace) = self.grace {
-            self.run.state.send_modify(|state| state.deserted = Some(clock::now() + grace));
-        }
+        self.run.state.send_modify(|state| {
+            state.renewals -= 1;
+            state.deserted = self.grace.filter(|_| state.renewals == 0).map(|grace| clock::now() + grace);
+        });
     }
 }

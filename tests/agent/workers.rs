@@ -90,6 +90,20 @@ fn a_worker_that_hangs_up_is_interrupted_long_before_its_lease_ends() {
 }
 
 #[test]
+fn hanging_up_on_one_renewal_does_no_harm_while_another_is_open() {
+    let redis = Redis::start();
+    let agent = Agent::start("pod", &redis.url());
+    let run = take(&agent, "every=1s");
+    let [old, mut new] = [(); 2].map(|()| {
+        let mut renewal = agent.begin(&format!("POST /jobs/work/renew?token={}&hold=true", run["token"]));
+        renewal.receive().unwrap();
+        renewal
+    });
+    drop(old);
+    (0..3).for_each(|_| assert_eq!(new.next().unwrap()["token"], run["token"]));
+}
+
+#[test]
 fn a_worker_that_falls_silent_loses_its_run_only_once_it_has_expired() {
     let redis = Redis::start();
     let agent = Agent::start("pod", &redis.url());

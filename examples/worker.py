@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import time
+import urllib.error
 import urllib.parse
 import urllib.request
 from typing import Any
@@ -51,5 +52,6 @@ while True:
     try:
         take_run()
     except OSError as error:
-        print(f"the agent says: {error}", flush=True)
+        reason = error.read().decode() if isinstance(error, urllib.error.HTTPError) else error
+        print(f"the agent says: {reason}", flush=True)
         time.sleep(1)

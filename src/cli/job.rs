@@ -14,6 +14,8 @@ use crate::text;
 
 /// The agent waits two leases for Redis, and then says why it cannot tell.
 const PATIENCE: Duration = Duration::from_secs(600);
+/// A shorter wait for a run is usual, as in a hold-back or between retries.
+const WORTH_SHOWING: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -91,8 +93,10 @@ fn describe(action: &Action, mut body: Value) -> Result<String, String> {
             job if job.paused => format!("{name} is still paused, as its definition has suspend: true."),
             job => format!("{name} runs next at {}.", time(job.next_run)),
         },
-        Action::Cancel { name, .. } => format!("The run of {name} for {scheduled} is cancelled."),
-        Action::Remove { name } => format!("This pod has forgotten {name}. It is removed once no pod defines it."),
+        Action::Cancel { name, .. } => {
+            format!("The run of {name} for {scheduled} is told to stop, and will not be retried.")
+        }
+        Action::Remove { name } => format!("This pod does not define {name} now. It is removed once no pod does."),
     })
 }
 
@@ -130,10 +134,15 @@ fn last_run(job: &JobStatus) -> String {
 }
 
 fn next_run(job: &JobStatus) -> String {
+    let overdue = Duration::from_secs(job.overdue_ms / 1000);
     match job.paused_since {
         _ if job.refused => "never: the group has too many jobs".into(),
-        Some(since) => format!("paused since {since:.0}"),
-        None if job.paused => "suspended".into(),
+        Some(since) => format!("none: paused since {since:.0}"),
+        None if job.paused => "none: suspended".into(),
+        None if overdue >= WORTH_SHOWING => {
+            let cause = if job.worker { "; is a worker with its newest definition running?" } else { "" };
+            format!("overdue by {}{cause}", text::show(overdue))
+        }
         None => time(job.next_run),
     }
 }

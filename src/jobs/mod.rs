@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::timeout;
+use tracing::{info, warn};
 
 pub use definition::{CatchUp, Definition, MOST_JOBS, OnTimeout};
 pub use header::{Header, Secret};
@@ -171,14 +172,20 @@ impl Jobs {
 
     /// For an agent that is leaving: waits for its runs to end, and then for a while for that to be stored.
     pub async fn drain(&self) {
+        if let runs @ 1.. = self.runs.borrow().len() {
+            info!(runs, "waiting for open runs to end");
+        }
         loop {
             wait::until([&self.advances], || self.runs.borrow().is_empty()).await;
             let stored = wait::until([&self.advances], || !self.scheduler.borrow().has_runs());
             let _ = timeout(LEASES_TO_REPORT * self.leases.timing().lease, stored).await;
             // One may have been on its way to the app.
             if self.runs.borrow().is_empty() {
-                return;
+                break;
             }
+        }
+        if self.scheduler.borrow().has_runs() {
+            warn!("Redis is away, so a run's end is not recorded; it will show as unknown, and then as interrupted");
         }
     }
 }

@@ -248,8 +248,12 @@ impl Record {
     }
 
     /// Ends the open run, and plans its retry if it has one.
-    pub fn close(&mut self, ending: Ending, duration: Option<Duration>, now: Timestamp) -> Run {
+    pub fn close(&mut self, mut ending: Ending, duration: Option<Duration>, now: Timestamp) -> Run {
         let open = self.open.take().expect("a run is open");
+        // It is not offered again, so this is the only count that its time gets.
+        if open.is_cancelled && ending.outcome == Outcome::Undelivered {
+            ending.outcome = Outcome::Cancelled;
+        }
         let run = open.to_run(ending, duration);
         self.add_run(run.clone(), now);
         let has_failed = matches!(run.outcome, Outcome::Failed | Outcome::Interrupted);

@@ -182,7 +182,8 @@ impl Job {
             draft.record.last_lateness_ms = Some(between(attempt.due, cx.clocks.wall).as_millis() as u64);
         }
         let open = open_run(draft, attempt, definition, [run_token, lock], cx);
-        let stage = Stage::Starting { old_claim, gives_up: cx.now + cx.lease() };
+        let in_force = draft.record.definition.as_ref().expect("a job that runs is defined").id;
+        let stage = Stage::Starting { definition: in_force, old_claim, gives_up: cx.now + cx.lease() };
         self.run = Some(OwnRun::new(open.clone(), stage, definition, cx.now));
         draft.record.open = Some(open);
     }

@@ -151,12 +151,14 @@ impl Job {
     fn tend_run(&mut self, cx: &mut Context<'_>) {
         let Some(run) = &mut self.run else { return };
         let (job, token) = (self.name.clone(), run.open.token);
+        let own = self.own_definition.as_ref().map(|own| own.summary.id);
         match (&run.stage, run.reason_to_stop(&self.record.value, cx.now)) {
             (Stage::Starting { old_claim: OldClaim::Found, .. }, _) => {
                 let line = run.end(Ending::new(Outcome::Interrupted, None, "an older agent had claimed it"), cx.now);
                 cx.effects.push_back(Effect::Log { job, line });
             }
             (Stage::Starting { gives_up, .. }, why) if why.is_some() || cx.now >= *gives_up => self.withdraw_start(cx),
+            (Stage::Starting { definition, .. }, _) if own != Some(*definition) => self.withdraw_start(cx),
             (Stage::Starting { .. }, _) if run.may_start(cx.now) => {
                 let (scheduled, attempt) = (run.open.attempt.scheduled, run.open.attempt.number);
                 run.stage = Stage::Running;

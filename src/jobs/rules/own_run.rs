@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::clocks::Clocks;
+use super::peers::DefinitionId;
 use super::record::{Ending, OpenRun, Outcome, Record, Reservation, Run};
 use crate::jobs::{Definition, OnTimeout};
 use crate::protocol::{CommandId, DRIFT, Moment, Token};
@@ -36,6 +37,7 @@ pub enum OldClaim {
 pub enum Stage {
     /// The app has not heard of it yet.
     Starting {
+        definition: DefinitionId,
         old_claim: OldClaim,
         gives_up: Moment,
     },

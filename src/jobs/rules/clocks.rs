@@ -29,11 +29,20 @@ impl Now {
     }
 }
 
-/// The time of day by this pod, and by Redis.
+/// The time of day.
 #[derive(Clone, Copy, Debug)]
 pub struct Clocks {
+    /// This pod's, or the group's if it is out of step. That is worked out from Redis's, so it is no second opinion.
     pub wall: Timestamp,
+    /// This pod's, whatever the others say.
+    pub own: Timestamp,
     pub redis: Timestamp,
+}
+
+impl Clocks {
+    pub fn in_step(wall: Timestamp, redis: Timestamp) -> Self {
+        Self { wall, own: wall, redis }
+    }
 }
 
 /// How many seconds a pod's clock is ahead of Redis's.
@@ -43,7 +52,7 @@ pub struct Offset(pub i64);
 impl Offset {
     /// This, unless `clocks` show that it has changed.
     pub fn updated(self, clocks: Clocks) -> Self {
-        let millis = clocks.wall.as_millisecond() - clocks.redis.as_millisecond();
+        let millis = clocks.own.as_millisecond() - clocks.redis.as_millisecond();
         let has_changed = millis.abs_diff(self.0 * 1000) > WORTH_ANNOUNCING_MS;
         if has_changed { Self((millis + 500).div_euclid(1000)) } else { self }
     }

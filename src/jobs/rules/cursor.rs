@@ -105,7 +105,7 @@ mod tests {
         let timetable = Timetable::new(&"job".into(), Schedule::Every(Duration::from_secs(10)), Duration::ZERO);
         let mut cursor = Cursor::default();
         cursor.pass(at(0));
-        cursor.skip(&timetable, at(59), Clocks { wall: at(60), redis: at(5) });
+        cursor.skip(&timetable, at(59), Clocks::in_step(at(60), at(5)));
         cursor.pass(at(60));
         cursor.pass(at(70));
 

@@ -192,6 +192,6 @@ impl OwnRun {
 impl Reservation {
     pub fn new(token: Token, clocks: Clocks, lease: Duration, length: Duration) -> Self {
         let (lease_ms, length_ms) = (lease.as_millis() as u64, length.as_millis() as u64);
-        Self { token, at: clocks.wall, redis_at: clocks.redis, lease_ms, length_ms }
+        Self { token, at: clocks.own, redis_at: clocks.redis, lease_ms, length_ms }
     }
 }

@@ -225,7 +225,7 @@ impl Scheduler {
         let redis = client.server_time(now.moment).and_then(|time| Timestamp::from_microsecond(time.0 as i64).ok());
         let Some(redis) = redis else { return };
         self.redis_lead = redis.duration_since(now.wall);
-        let offset = self.advert.clock_offset.updated(Clocks { wall: now.wall, redis });
+        let offset = self.advert.clock_offset.updated(Clocks::in_step(now.wall, redis));
         self.is_description_stale |= offset != self.advert.clock_offset;
         self.advert.clock_offset = offset;
     }
@@ -295,7 +295,7 @@ impl Scheduler {
     fn clocks(&self, wall: Timestamp) -> Clocks {
         let shifted = |by: SignedDuration| wall.checked_add(by).unwrap_or(wall);
         let correction = self.clock_error().map_or(0, |error| -error.0);
-        Clocks { wall: shifted(SignedDuration::from_secs(correction)), redis: shifted(self.redis_lead) }
+        Clocks { wall: shifted(SignedDuration::from_secs(correction)), own: wall, redis: shifted(self.redis_lead) }
     }
 
     /// How many seconds this pod's clock is ahead of the group's, if that keeps it from taking runs.

@@ -19,7 +19,7 @@ pub struct Sighting {
 impl Sighting {
     pub fn new(reservation: Reservation, now: Moment, clocks: Clocks) -> Self {
         // A pod that has just started must not wait out a whole day again. It takes two wrong clocks to cut this short.
-        let age = between(reservation.at, clocks.wall).min(between(reservation.redis_at, clocks.redis));
+        let age = between(reservation.at, clocks.own).min(between(reservation.redis_at, clocks.redis));
         let left = |millis| Duration::from_millis(millis).saturating_sub(age.saturating_sub(TOLERANCE));
         let lease = Duration::from_millis(reservation.lease_ms);
         Self {

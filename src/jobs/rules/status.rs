@@ -52,7 +52,7 @@ pub struct JobStatus {
 impl Job {
     /// None if it has been removed. What this pod knows and has yet to store is shown too.
     pub fn status(&self, now: Now, is_refused: bool) -> Option<JobStatus> {
-        let clocks = Clocks { wall: now.wall, redis: now.wall };
+        let clocks = Clocks::in_step(now.wall, now.wall);
         let mut draft = Draft::new(self.record.value.clone(), self.timetable.clone(), clocks);
         if draft.record.definition.is_none() {
             self.own_definition.as_ref()?.create(&mut draft, self.progress.value.as_ref());

@@ -17,7 +17,8 @@ use crate::schedule::between;
 
 impl Job {
     pub fn draft(&self, cx: &Context<'_>) -> Draft {
-        Draft::new(self.record.value.clone(), self.timetable.clone(), cx.clocks)
+        let can_tell_time = cx.group.is_in_step && cx.peers.is_known();
+        Draft::new(self.record.value.clone(), self.timetable.clone(), cx.clocks, can_tell_time)
     }
 
     /// Works out whether the record needs a change, and when it is this pod's turn to make it.
@@ -67,7 +68,7 @@ impl Job {
     fn definition_to_run(&self, draft: &Draft, cx: &Context<'_>) -> Option<&Definition> {
         let own = self.own_definition.as_ref().filter(|own| Some(&own.summary) == draft.record.definition.as_ref())?;
         let is_free = self.takes_runs && self.run.is_none() && cx.now >= self.rests_until;
-        let is_fit = cx.pod.may_work && !cx.pod.member.standby && cx.group.is_in_step && cx.peers.is_known();
+        let is_fit = cx.pod.may_work && !cx.pod.member.standby && draft.can_tell_time;
         (is_free && is_fit && (cx.pod.leads || !own.definition.leader_only)).then_some(&own.definition)
     }
 
@@ -79,7 +80,7 @@ impl Job {
         if self.silent_run_ends(cx).is_some_and(|ends| ends <= cx.now) && draft.record.open.is_some() {
             draft.close(Ending::new(Outcome::Interrupted, None, "its pod fell silent"), None);
         }
-        if !cx.group.is_in_step {
+        if !draft.can_tell_time {
             return;
         }
         draft.record.cursor.undo_leap(cx.clocks.wall);

@@ -22,13 +22,15 @@ pub struct Draft {
     /// That of the definition in force.
     pub timetable: Option<Rc<Timetable>>,
     pub clocks: Clocks,
+    /// This pod's clock is known to agree with the group's. Only then does it move the cursor.
+    pub can_tell_time: bool,
     /// The lines that this change adds to the history, for the log.
     pub lines: Vec<Run>,
 }
 
 impl Draft {
-    pub fn new(record: Record, timetable: Option<Rc<Timetable>>, clocks: Clocks) -> Self {
-        Self { record, timetable, clocks, lines: Vec::new() }
+    pub fn new(record: Record, timetable: Option<Rc<Timetable>>, clocks: Clocks, can_tell_time: bool) -> Self {
+        Self { record, timetable, clocks, can_tell_time, lines: Vec::new() }
     }
 
     /// A job starts from when this pod first had it, or from where version 0.1 left it.
@@ -83,8 +85,14 @@ impl Draft {
         if self.record.pending.as_ref().is_some_and(|attempt| !attempt.is_requested) {
             self.drop_pending(Skip::Paused);
         }
-        self.skip_through(self.clocks.wall, Skip::Paused);
         self.record.missed_since = None;
+        if !self.can_tell_time {
+            return;
+        }
+        self.skip_through(self.clocks.wall, Skip::Paused);
+        if std::mem::take(&mut self.record.is_resuming) {
+            self.record.paused_since = None;
+        }
     }
 
     /// Returns its scheduled time, if there was one.

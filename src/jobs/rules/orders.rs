@@ -62,13 +62,14 @@ impl Draft {
             Order::Run { at, force } => self.request_run(id, *at, *force).map(Some),
             Order::Pause => {
                 self.record.paused_since.get_or_insert(self.clocks.wall);
+                self.record.is_resuming = false;
                 self.skip_paused_times();
                 Ok(None)
             }
             Order::Resume if is_suspended && self.record.paused_since.is_none() => Err(Refusal::Suspended),
             Order::Resume => {
+                self.record.is_resuming = self.record.paused_since.is_some();
                 self.skip_paused_times();
-                self.record.paused_since = None;
                 Ok(None)
             }
             Order::Cancel { force } => self.cancel(*force).map(Some),

@@ -215,6 +215,8 @@ pub struct Record {
     pub replaced: Vec<DefinitionId>,
     pub cursor: Cursor,
     pub paused_since: Option<Timestamp>,
+    /// The pause has been lifted. It ends when a pod that can tell the time has skipped what fell in it.
+    pub is_resuming: bool,
     pub open: Option<OpenRun>,
     /// A retry, an operator's request or an undelivered time. It goes before any other time.
     pub pending: Option<Attempt>,

@@ -53,7 +53,10 @@ impl Job {
     /// None if it has been removed. What this pod knows and has yet to store is shown too.
     pub fn status(&self, now: Now, is_refused: bool) -> Option<JobStatus> {
         let clocks = Clocks::in_step(now.wall, now.wall);
-        let mut draft = Draft::new(self.record.value.clone(), self.timetable.clone(), clocks);
+        let mut draft = Draft::new(self.record.value.clone(), self.timetable.clone(), clocks, true);
+        if draft.record.is_resuming {
+            draft.skip_paused_times();
+        }
         if draft.record.definition.is_none() {
             self.own_definition.as_ref()?.create(&mut draft, self.progress.value.as_ref());
         }

@@ -60,6 +60,10 @@ impl Cursor {
     /// Passes all up to `through` with no start.
     pub fn pass_over(&mut self, through: Timestamp, clocks: Clocks) {
         self.leap.take_if(|leap| leap.through < clocks.redis);
+        // The true times up to now may lie in a pause, or before the schedule, so they are never reopened.
+        if let Some(leap) = &mut self.leap {
+            leap.after = leap.after.max(clocks.redis);
+        }
         let leap = Stretch {
             after: self.done.max(clocks.redis),
             through: self.ahead.map_or(through, |ahead| ahead.after.min(through)),

@@ -50,6 +50,9 @@ impl Draft {
     pub fn redefine(&mut self, definition: InForce, timetable: Rc<Timetable>, is_newer: bool) {
         self.skip_paused_times();
         let old = self.record.definition.replace(definition.clone()).expect("the job exists");
+        if old.suspend {
+            self.record.cursor.pass_over(self.clocks.wall, self.clocks);
+        }
         if old.schedule != definition.schedule {
             if self.record.pending.as_ref().is_some_and(Attempt::is_first_scheduled) {
                 self.drop_pending(Skip::Rescheduled);
@@ -92,6 +95,7 @@ impl Draft {
         self.skip_through(self.clocks.wall, Skip::Paused);
         if std::mem::take(&mut self.record.is_resuming) {
             self.record.paused_since = None;
+            self.record.cursor.pass_over(self.clocks.wall, self.clocks);
         }
     }
 

@@ -86,7 +86,7 @@ impl Job {
         draft.record.cursor.undo_leap(cx.clocks.wall);
         match &self.own_definition {
             Some(own) if draft.record.definition.is_some() => own.replace(draft, self.id, cx),
-            Some(own) if self.is_listed => own.create(draft, self.progress.value.as_ref()),
+            Some(own) if self.is_listed => own.create(draft, self.progress.value.as_ref(), cx.now),
             _ => {}
         }
         if draft.record.definition.is_none() {

@@ -3,8 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
+use super::clocks::Now;
 use super::context::Context;
 use super::draft::Draft;
 use super::peers::{DefinitionId, JobId, digest};
@@ -13,6 +12,7 @@ use super::record::{InForce, Source};
 use super::timetable::Timetable;
 use crate::jobs::{CatchUp, Definition, OnTimeout};
 use crate::members::Member;
+use crate::protocol::Moment;
 use crate::protocol::wire::Name;
 use crate::schedule::ScheduleText;
 
@@ -24,11 +24,11 @@ pub struct OwnDefinition {
     pub definition: Definition,
     pub summary: InForce,
     timetable: Rc<Timetable>,
-    since: Timestamp,
+    since: Now,
 }
 
 impl OwnDefinition {
-    pub fn new(job: &Name, definition: Definition, source: Source, since: Timestamp) -> Self {
+    pub fn new(job: &Name, definition: Definition, source: Source, since: Now) -> Self {
         let (schedule, jitter_ms) = (ScheduleText::of(&definition.schedule), definition.jitter.as_millis() as u64);
         let summary =
             InForce { id: id_of(&definition, source), source, schedule, jitter_ms, suspend: definition.suspend };
@@ -36,8 +36,10 @@ impl OwnDefinition {
         Self { definition, summary, timetable, since }
     }
 
-    pub fn create(&self, draft: &mut Draft, old: Option<&Progress>) {
-        draft.create(self.summary.clone(), self.timetable.clone(), self.since, old);
+    pub fn create(&self, draft: &mut Draft, old: Option<&Progress>, now: Moment) {
+        // The time of day may have been slow then, and put right since.
+        let by_age = draft.clocks.wall.checked_sub(now.since(self.since.moment)).unwrap_or(self.since.wall);
+        draft.create(self.summary.clone(), self.timetable.clone(), self.since.wall.max(by_age), old);
     }
 
     /// Puts this in force if this pod is among the best ranked that have the job, and either this is the newer

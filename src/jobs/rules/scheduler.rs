@@ -88,7 +88,7 @@ impl Scheduler {
     pub fn define(&mut self, client: &mut LeaseClient, now: Now, name: &Name, definition: Definition, source: Source) {
         let job = self.jobs.entry(name.clone()).or_insert_with(|| Job::new(client, name.clone()));
         if job.own_definition.as_ref().is_none_or(|own| own.definition != definition || own.summary.source != source) {
-            job.own_definition = Some(OwnDefinition::new(name, definition, source, now.wall));
+            job.own_definition = Some(OwnDefinition::new(name, definition, source, now));
             (job.is_withdrawn, job.undefined_since) = (false, None);
             self.on_definition_changed(name);
         }

@@ -58,7 +58,7 @@ impl Job {
             draft.skip_paused_times();
         }
         if draft.record.definition.is_none() {
-            self.own_definition.as_ref()?.create(&mut draft, self.progress.value.as_ref());
+            self.own_definition.as_ref()?.create(&mut draft, self.progress.value.as_ref(), now.moment);
         }
         if let Some(run) = self.run.as_ref().filter(|run| run.has_ended()) {
             run.report(&mut draft.record, run.open.token, now.moment, clocks);

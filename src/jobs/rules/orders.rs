@@ -9,6 +9,9 @@ use crate::protocol::Token;
 use crate::protocol::wire::Name;
 use crate::schedule::between;
 
+/// A request runs again if this many others are obeyed while its pod waits to hear that it was stored.
+const REQUESTS_KEPT: usize = 16;
+
 /// Random, so that it also names the order to other pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct OrderId(pub u64);
@@ -78,8 +81,8 @@ impl Draft {
     }
 
     fn request_run(&mut self, id: OrderId, at: Option<Timestamp>, force: bool) -> Result<Timestamp, Refusal> {
-        if let Some((_, scheduled)) = self.record.last_request.filter(|(last, _)| *last == id.0) {
-            return Ok(scheduled);
+        if let Some((_, scheduled)) = self.record.requests.iter().find(|(known, _)| *known == id.0) {
+            return Ok(*scheduled);
         }
         let scheduled = self.time_to_request(at)?;
         match (&self.record.open, &self.record.pending) {
@@ -90,7 +93,8 @@ impl Draft {
         }
         let due = self.clocks.wall;
         self.record.pending = Some(Attempt { scheduled, number: 1, due, is_requested: true, failed_on: None });
-        self.record.last_request = Some((id.0, scheduled));
+        self.record.requests.insert(0, (id.0, scheduled));
+        self.record.requests.truncate(REQUESTS_KEPT);
         Ok(scheduled)
     }
 

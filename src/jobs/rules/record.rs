@@ -229,8 +229,8 @@ pub struct Record {
     pub failing: bool,
     /// The first time that was missed since a run last reached an app.
     pub missed_since: Option<Timestamp>,
-    /// The last request to run it and its time, so that a repeated write of that is known.
-    pub last_request: Option<(u64, Timestamp)>,
+    /// The last requests to run it and their times, newest first, so that a repeated write of one is known.
+    pub requests: Vec<(u64, Timestamp)>,
     /// The version of the [`super::progress::Progress`] that this has taken in.
     pub progress_version: u64,
 }

@@ -147,7 +147,9 @@ impl Job {
             run.report(&mut draft.record, token, cx.now, cx.clocks);
         }
         self.do_chores(&mut draft, cx);
-        let replies = self.orders.iter().map(|(id, order)| (*id, draft.obey(*id, order))).collect();
+        let replies: Vec<_> = self.orders.iter().map(|(id, order)| (*id, draft.obey(*id, order))).collect();
+        // An order is stored even if it changes nothing, or an earlier write that is still on its way could undo it.
+        let has_obeyed = replies.iter().any(|(_, reply)| reply.is_ok());
         self.written = Written { at: cx.now, replies, reports_end };
 
         // Both kinds of agent then see tokens rise, whichever lock came first.
@@ -155,7 +157,7 @@ impl Job {
         if let Some(run_token) = run_token.filter(|_| self.has_turn(cx.now) && self.orders.is_empty()) {
             self.start(&mut draft, run_token, token, cx);
         }
-        if draft.record == self.record.value && cx.client.is_register_stored(&self.record.name) {
+        if !has_obeyed && draft.record == self.record.value && cx.client.is_register_stored(&self.record.name) {
             self.transaction.end(cx.client);
             return self.on_committed(cx);
         }

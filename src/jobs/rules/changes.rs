@@ -201,8 +201,7 @@ fn open_run(
     cx: &Context<'_>,
 ) -> OpenRun {
     let (lease, has_retry) = (definition.run_lease(cx.lease()), attempt.number <= definition.retries);
-    let next = draft.timetable.as_ref().and_then(|timetable| Some(timetable.due(draft.record.cursor.next(timetable)?)));
-    let until_next = next.filter(|_| !has_retry).map_or(Duration::ZERO, |next| between(cx.clocks.wall, next));
+    let until_next = draft.until_next_start().filter(|_| !has_retry).unwrap_or_default();
     OpenRun {
         attempt,
         token,

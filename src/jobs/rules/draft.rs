@@ -136,6 +136,14 @@ impl Draft {
         Some(Attempt { scheduled, number: 1, due: timetable.due(scheduled), is_requested: false, failed_on: None })
     }
 
+    /// It counts from no earlier than the time before that one, so that a slow clock cannot reserve the job for longer.
+    pub fn until_next_start(&self) -> Option<Duration> {
+        let timetable = self.timetable.as_ref()?;
+        let next = self.record.cursor.next(timetable)?;
+        let from = timetable.schedule.latest(just_before(next)).max(Some(self.clocks.wall))?;
+        Some(between(from, timetable.due(next)))
+    }
+
     fn skip_through(&mut self, through: Timestamp, why: Skip) {
         let Some(timetable) = &self.timetable.clone() else { return };
         while let Some(times) = self.record.cursor.skip(timetable, through, self.clocks) {

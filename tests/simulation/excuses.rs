@@ -19,14 +19,15 @@ pub struct Answered {
 #[derive(Default)]
 pub struct Excuses {
     /// From when a server may have forgotten something, to when it was back.
-    losses: Vec<Range<Time>>,
+    pub losses: Vec<Range<Time>>,
     /// When an agent could not reach Redis.
-    absences: Vec<(usize, Range<Time>)>,
-    process_ends: Vec<(usize, Time)>,
+    pub absences: Vec<(usize, Range<Time>)>,
+    /// From the end of an agent's process to the start of the next.
+    pub restarts: Vec<(usize, Range<Time>)>,
 }
 
 /// The end of the last stretch of `length` in `span` that none of `disturbances` touches.
-fn last_calm(span: Range<Time>, length: Time, disturbances: impl Iterator<Item = Range<Time>>) -> Option<Time> {
+pub fn last_calm(span: Range<Time>, length: Time, disturbances: impl Iterator<Item = Range<Time>>) -> Option<Time> {
     let mut disturbances: Vec<_> = disturbances.collect();
     disturbances.sort_by_key(|disturbance| std::cmp::Reverse(disturbance.end));
     let mut end = span.end;
@@ -48,8 +49,8 @@ impl Excuses {
         self.absences.push((agent, span));
     }
 
-    pub fn on_process_end(&mut self, agent: usize, at: Time) {
-        self.process_ends.push((agent, at));
+    pub fn on_process_end(&mut self, agent: usize, at: Time, restart: Time) {
+        self.restarts.push((agent, at..restart));
     }
 
     /// Whether a hold-back may be running at `time`, or write-backs be on their way.
@@ -66,8 +67,8 @@ impl Excuses {
 
     /// Half a lease undisturbed is enough to give up on a call, connect again and write back.
     fn was_written_back(&self, answered: Answered, loss: &Range<Time>, now: Time) -> bool {
-        let ends = self.process_ends.iter().filter(|(agent, at)| *agent == answered.agent && *at >= answered.at);
-        let process_end = ends.map(|(_, at)| *at).min().unwrap_or(Time::MAX);
+        let ends = self.restarts.iter().filter(|(agent, down)| *agent == answered.agent && down.start >= answered.at);
+        let process_end = ends.map(|(_, down)| down.start).min().unwrap_or(Time::MAX);
         let hold_back_end = loss.end + answered.lease;
         let last_chance = if answered.is_claim { now.max(hold_back_end) } else { hold_back_end };
         let absences = self.absences.iter().filter(|(agent, _)| *agent == answered.agent);
@@ -95,7 +96,7 @@ fn an_absence_excuses_only_a_loss_that_it_meets() {
     let excuses = |absences: &[(usize, Range<Time>)]| Excuses {
         losses: vec![5 * LEASE..5 * LEASE; 1],
         absences: absences.into(),
-        process_ends: Vec::new(),
+        restarts: Vec::new(),
     };
     let is_excused = |absences, answered| excuses(absences).may_be_forgotten(answered, 9 * LEASE);
     let (before, during) = ([(0, LEASE..4 * LEASE)], [(0, LEASE..6 * LEASE)]);

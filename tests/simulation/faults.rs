@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use tenure::protocol::wire::Hint;
 
+use crate::jobs::Input;
 use crate::network::Mishap;
 use crate::setup::{Weather, pick};
 use crate::store::Store;
@@ -75,7 +76,7 @@ impl World {
         }
     }
 
-    fn victim(&self, rng: &mut Rng) -> usize {
+    pub fn victim(&self, rng: &mut Rng) -> usize {
         rng.usize(usize::from(self.setup.has_witness)..self.agents.len())
     }
 
@@ -96,7 +97,7 @@ impl World {
                 // Two steps that cancel out between an agent's calls cannot be seen.
                 4 if time >= next_step => {
                     next_step = time + 3 * LEASE;
-                    let size = pick(rng, &[30_000, 400_000, 3_000_000, 86_400_000_000]);
+                    let size = pick(rng, &[30_000, 400_000, 3_000_000, 86_400_000_000]).min(self.setup.largest_step);
                     Fault::Step { server, by: size * pick(rng, &[1, -1]) }
                 }
                 4 | 5 => Fault::Flush { server },
@@ -147,6 +148,9 @@ impl World {
                 self.agents[agent].frozen_until = until.max(self.agents[agent].frozen_until)
             }
             Fault::Crash { agent, until } => self.restart_agent(agent, until),
+            Fault::Exit { agent, until } if self.setup.has_jobs => {
+                self.tell(agent, self.now, Happening::Job(Input::Drain { until }))
+            }
             Fault::Exit { agent, until } => self.tell(agent, self.now, Happening::Act(Action::Exit { until })),
             Fault::Snapshot { server } => self.machine(server).snapshot = self.machine(server).store.clone(),
             Fault::Flush { server } => self.machine(server).store = Store::default(),

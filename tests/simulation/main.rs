@@ -9,6 +9,7 @@ mod cases;
 mod equivalence;
 mod excuses;
 mod faults;
+mod jobs;
 mod network;
 mod referee;
 mod setup;
@@ -28,23 +29,27 @@ fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
 }
 
-fn run(seed: u64) -> Option<Tally> {
-    let outcome = std::panic::catch_unwind(|| world::World::random(seed).run()).unwrap_or(Err("panicked".into()));
-    outcome.inspect_err(|why| println!("SEED={seed}: {why}")).ok()
-}
-
-#[test]
-fn the_promise_holds_for_every_seed() {
+/// Plays the chosen seeds, or the first `usual`, on every core. Returns what each exercised.
+fn play_seeds<T: Send>(usual: u64, play: fn(u64) -> Result<T, String>) -> Vec<T> {
+    let run = |seed| {
+        let outcome = std::panic::catch_unwind(|| play(seed)).unwrap_or(Err("panicked".into()));
+        outcome.inspect_err(|why| println!("SEED={seed}: {why}")).ok()
+    };
     let first = number("FIRST_SEED").unwrap_or(0);
-    let seeds = number("SEED").map_or(first..first + number("SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+    let seeds = number("SEED").map_or(first..first + number("SEEDS").unwrap_or(usual), |seed| seed..seed + 1);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let shares = support::together(0..threads, |thread| {
         seeds.clone().skip(thread).step_by(threads).map(run).collect::<Vec<_>>()
     });
     let outcomes: Vec<_> = shares.into_iter().flatten().collect();
     assert_eq!(outcomes.iter().filter(|outcome| outcome.is_none()).count(), 0, "seeds failed");
+    outcomes.into_iter().flatten().collect()
+}
 
-    let total = |count: fn(&Tally) -> usize| outcomes.iter().flatten().map(count).sum::<usize>();
+#[test]
+fn the_promise_holds_for_every_seed() {
+    let outcomes = play_seeds(SEEDS, |seed| world::World::random(seed).run());
+    let total = |count: fn(&Tally) -> usize| outcomes.iter().map(count).sum::<usize>();
     let (grants, extensions) = (total(|tally| tally.grants), total(|tally| tally.extensions));
     let (replays, full, excused) =
         (total(|tally| tally.replays), total(|tally| tally.full), total(|tally| tally.excused));

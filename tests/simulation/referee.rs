@@ -11,7 +11,7 @@ use crate::setup::{Setup, Weather};
 use crate::world::{CALM, LEADER, Time};
 
 /// Converting between clocks rounds by this much.
-const ROUNDING: Time = 2;
+pub const ROUNDING: Time = 2;
 
 /// A grant, a renewal or an extension.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +50,7 @@ pub struct Tally {
 pub struct Referee {
     setup: Setup,
     holdings: BTreeMap<Name, BTreeMap<Token, Holding>>,
-    excuses: Excuses,
+    pub excuses: Excuses,
     clock_went_back: bool,
     has_recovered: bool,
     tally: Tally,
@@ -86,7 +86,7 @@ impl Referee {
     }
 
     pub fn on_process_end(&mut self, agent: usize, now: Time, restart: Time) {
-        self.excuses.on_process_end(agent, now);
+        self.excuses.on_process_end(agent, now, restart);
         self.on_absence(agent, now, restart);
         for holding in self.holdings.values_mut().flat_map(BTreeMap::values_mut) {
             holding.has_ended |= holding.promises[0].is_renewed && holding.promises[0].agent == agent;
@@ -126,11 +126,15 @@ impl Referee {
         Ok(())
     }
 
+    /// Part 2. Tokens can fall only if the clock goes back and no agent that saw them is there.
+    pub fn must_tokens_rise(&self) -> bool {
+        self.setup.has_witness || !self.clock_went_back
+    }
+
     pub fn on_yes(&mut self, name: &Name, yes: Yes) -> Result<(), String> {
         self.has_recovered |= &**name == LEADER && yes.at >= CALM;
         self.check_exclusion(name, yes)?;
-        // Part 2. Tokens can fall only if the clock goes back and no agent that saw them is there.
-        let tokens_rise = self.setup.has_witness || !self.clock_went_back;
+        let tokens_rise = self.must_tokens_rise();
         let shares_token =
             |(other, holdings): (&Name, &BTreeMap<Token, Holding>)| other != name && holdings.contains_key(&yes.token);
         if tokens_rise && self.holdings.iter().any(shares_token) {

@@ -56,6 +56,10 @@ pub struct Setup {
     /// The longest one-way delay.
     pub delay: Time,
     pub capacity: u64,
+    /// No step of a server's clock is larger.
+    pub largest_step: i64,
+    /// The apps run jobs, and take no locks or claims.
+    pub has_jobs: bool,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -84,6 +88,8 @@ impl Setup {
             bystanders: pick(rng, &[0, 0, 0, 300]),
             delay: pick(rng, &[200, 2_000, 20_000]),
             capacity: if rng.u8(..8) == 0 { 12 } else { CAPACITY },
+            largest_step: i64::MAX,
+            has_jobs: false,
         }
     }
 
@@ -99,6 +105,8 @@ impl Setup {
             bystanders: 0,
             delay: 200,
             capacity: CAPACITY,
+            largest_step: i64::MAX,
+            has_jobs: false,
         }
     }
 

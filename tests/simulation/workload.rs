@@ -65,6 +65,13 @@ pub struct App {
     replays: Replays,
 }
 
+impl App {
+    pub fn leads(&self) -> bool {
+        let candidacy = self.candidacy.and_then(|id| self.requests.get(&id));
+        matches!(candidacy, Some(Request::Acquire { token: Some(_), .. }))
+    }
+}
+
 pub fn fixed_lock(length: Time) -> Acquire {
     Acquire { is_listed: true, ..Acquire::fixed(FIXED_LOCK, span(length)) }
 }
@@ -200,6 +207,13 @@ impl World {
         }
     }
 
+    /// An agent that is shutting down stops standing before it waits for its runs.
+    pub fn stand_down(&mut self, index: usize) {
+        if let Some(id) = self.agents[index].app.candidacy.take() {
+            self.hang_up(index, id);
+        }
+    }
+
     fn exit(&mut self, index: usize, until: Time) {
         self.agents[index].replaced_at = Some(until);
         for id in self.agents[index].app.requests.keys().copied().collect::<Vec<_>>() {
@@ -216,6 +230,7 @@ impl World {
         while let Some(event) = self.agents[agent].client.poll_event() {
             self.log(|| format!("EVENT agent {agent}: {event:?}"));
             match event {
+                _ if self.jobs.on_event(agent, &event) => {}
                 Event::Held(id, grant) => self.on_held(agent, Id::Acquisition(id), grant)?,
                 Event::Lost(id, loss) => self.on_lost(agent, Id::Acquisition(id), loss)?,
                 Event::Taken(id, record) => self.on_taken(agent, Id::Acquisition(id), &record)?,

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use tenure::protocol::{LeaseClient, Moment, Timing};
 
 use crate::faults::Fault;
+use crate::jobs::{Change, Input, Jobs};
 use crate::network::{Connection, Message, Mishap};
 use crate::referee::{Referee, Tally};
 use crate::setup::{Setup, Weather};
@@ -89,6 +90,7 @@ pub enum Happening {
     /// The app does something at random, and again later.
     Impulse,
     Act(Action),
+    Job(Input),
     Message(usize, Message),
     /// An exit waits no longer for Redis.
     Exit,
@@ -96,6 +98,7 @@ pub enum Happening {
 
 pub enum Event {
     Fault(Fault),
+    Change(Change),
     Agent { agent: usize, life: u32, happening: Happening },
 }
 
@@ -108,6 +111,8 @@ pub struct World {
     /// The machine that each `--redis` address leads to.
     pub addresses: Vec<usize>,
     pub referee: Referee,
+    /// Empty unless the setup has jobs.
+    pub jobs: Jobs,
     verbose: bool,
     queue: BTreeMap<(Time, u64), Event>,
     scheduled: u64,
@@ -153,6 +158,7 @@ impl World {
             machines,
             addresses: (0..setup.servers()).collect(),
             referee: Referee::new(setup.clone()),
+            jobs: Jobs::default(),
             verbose: std::env::var_os("SEED").is_some(),
             queue: BTreeMap::new(),
             scheduled: 0,
@@ -166,14 +172,21 @@ impl World {
     /// Returns what was granted, or how the promise was broken.
     pub fn run(mut self) -> Result<Tally, String> {
         self.log(|| format!("{:?}", self.setup));
-        while let Some(((time, _), event)) = self.queue.pop_first().filter(|((time, _), _)| *time <= END) {
-            self.now = time;
-            match event {
+        self.play_until(END)?;
+        self.referee.conclude()
+    }
+
+    pub fn play_until(&mut self, end: Time) -> Result<(), String> {
+        while let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) {
+            self.now = next.key().0;
+            match next.remove() {
                 Event::Fault(fault) => self.inflict(fault),
+                Event::Change(change) => self.apply(change),
                 Event::Agent { agent, life, happening } => self.happen(agent, life, happening)?,
             }
         }
-        self.referee.conclude()
+        self.now = end;
+        Ok(())
     }
 
     pub fn log(&self, what: impl FnOnce() -> String) {
@@ -196,7 +209,7 @@ impl World {
     }
 
     fn start_app(&mut self, agent: usize, at: Time) {
-        let has_impulses = self.setup.weather != Weather::Scripted;
+        let has_impulses = self.setup.weather != Weather::Scripted && !self.setup.has_jobs;
         // A script's first agent is its first leader.
         let stands_at = if has_impulses || agent == 0 { at } else { at.max(LEASE + LEASE / 2) };
         self.tell(agent, at, Happening::Wake);
@@ -211,6 +224,7 @@ impl World {
     /// Its process ends now, and a new one starts `at`.
     pub fn restart_agent(&mut self, index: usize, at: Time) {
         self.referee.on_process_end(index, self.now, at);
+        self.jobs.on_process_end(index, self.now);
         let agent = &mut self.agents[index];
         agent.client = new_client(agent.timing, self.addresses.len(), self.rng.u64(..));
         (agent.life, agent.frozen_until, agent.replaced_at, agent.app) = (agent.life + 1, at, None, App::default());
@@ -231,18 +245,21 @@ impl World {
             self.tell(agent, self.agents[agent].frozen_until, happening);
             return Ok(());
         }
+        self.start_scheduler(agent);
         let must_exit = matches!(happening, Happening::Exit);
         match happening {
             Happening::Wake if self.now < self.agents[agent].wake_at => return Ok(()),
             Happening::Wake => self.agents[agent].wake_at = Time::MAX,
             Happening::Impulse => self.act_on_impulse(agent),
             Happening::Act(action) => self.act(agent, action),
+            Happening::Job(input) => self.on_input(agent, input)?,
             Happening::Message(server, message) => self.receive(agent, server, message),
             Happening::Exit => {}
         }
         let now = self.moment(agent);
         self.agents[agent].client.advance(now);
         self.follow_events(agent)?;
+        let scheduler_wake = self.drive_scheduler(agent)?;
         if let Some(at) = self.agents[agent].replaced_at
             && (must_exit || self.agents[agent].client.is_flushed())
         {
@@ -251,7 +268,7 @@ impl World {
         }
         (0..self.addresses.len()).for_each(|server| self.send(agent, server));
         self.agents[agent].client.assert_invariants(now);
-        let wake = self.agents[agent].clock.time_of(self.agents[agent].client.next_wake(now));
+        let wake = self.agents[agent].clock.time_of(self.agents[agent].client.next_wake(now).min(scheduler_wake));
         if wake <= self.now {
             return Err(format!("agent {agent} would spin"));
         }

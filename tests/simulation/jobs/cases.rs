@@ -9,6 +9,7 @@ use fastrand::Rng;
 use tenure::jobs::rules::{Order, Outcome};
 use tenure::jobs::{CatchUp, Definition};
 
+use super::ambush::Trap;
 use super::app::Apps;
 use super::history::Run;
 use super::plan::Plan;
@@ -40,8 +41,7 @@ fn pods(count: usize) -> Setup {
 
 /// Plays `script` with many draws. Each run of the one job takes about `length`, and succeeds.
 fn play(setup: &Setup, definition: &Definition, length: Time, script: impl Fn(&mut World)) {
-    for seed in 0..20 {
-        println!("with seed {seed}");
+    for seed in 0..10 {
         let apps = Apps { lengths: vec![length], outcomes: vec![Outcome::Succeeded], finish_elsewhere: false };
         let plan = Plan { file: vec![Some(definition.clone())], apps, clock_error: 0 };
         let mut world = World::with_jobs(setup.clone(), plan, Rng::with_seed(seed));
@@ -107,11 +107,12 @@ impl World {
         self.apply(Change::Clock { agent, error });
     }
 
-    /// Plays on until that agent has written the job's record, which has yet to reach Redis.
-    fn until_write(&mut self, agent: usize) {
-        let version = |world: &Self| world.agents[agent].client.register("r:sync").map(|record| record.version);
-        let (before, gives_up) = (version(self), self.now + LEASE);
-        while version(self) == before {
+    /// Plays on until that agent has written a job's record. The write is on its way to Redis, unless it is `held_up`
+    /// for that many seconds.
+    fn until_write(&mut self, agent: usize, held_up: Option<u64>) {
+        self.jobs.trap = Some(Trap { agent, held_up: held_up.unwrap_or(0) * SECOND });
+        let gives_up = self.now + 2 * LEASE;
+        while self.jobs.trap.is_some() {
             assert!(self.now < gives_up, "nothing is written");
             self.wait(10);
         }

@@ -28,6 +28,19 @@ impl World {
         // A replaced primary stores changes for up to a lease.
         let mut losses = self.referee.excuses.losses.iter().filter(|loss| stored.at <= loss.start + LEASE);
         losses.any(|loss| !(0..self.agents.len()).any(|agent| self.writes_back(agent, stored, loss)))
+            || self.may_tokens_have_fallen(stored.at)
+    }
+
+    /// A record's version is a token. If those fall, an old copy that comes back late displaces what came after it.
+    /// That takes a clock that went back, and a loss that no agent from before it attended.
+    fn may_tokens_have_fallen(&self, now: Time) -> bool {
+        let mut losses = self.referee.excuses.losses.iter().filter(|loss| loss.start <= now);
+        let remembers = |agent: usize, loss: &Range<Time>| {
+            let span = loss.start.saturating_sub(LEASE)..loss.end + LEASE;
+            !self.absences(agent).any(|absence| meet(&absence, &span))
+        };
+        !self.referee.must_tokens_rise()
+            && losses.any(|loss| !(0..self.agents.len()).any(|agent| remembers(agent, loss)))
     }
 
     fn absences(&self, agent: usize) -> impl Iterator<Item = Range<Time>> {

@@ -1,6 +1,7 @@
 //! Jobs on the same world: the real scheduler on each agent, with apps, operators and a referee for parts 6 and 7.
 
 mod accounts;
+mod ambush;
 mod app;
 mod cases;
 mod excuses;
@@ -33,6 +34,7 @@ pub struct Jobs {
     pods: Vec<Pod>,
     /// One for each job.
     histories: Vec<History>,
+    trap: Option<ambush::Trap>,
 }
 
 fn time_of_day(time: Time) -> Timestamp {
@@ -59,7 +61,7 @@ impl World {
             machine.clock.offset = DAWN + world.rng.u64(..SKEW);
         }
         let pods = (0..world.agents.len()).map(|_| Pod::new(plan.file.clone(), world.rng.u64(..SKEW))).collect();
-        world.jobs = Jobs { pods, histories: plan.file.iter().map(|_| History::default()).collect(), plan };
+        world.jobs = Jobs { pods, histories: plan.file.iter().map(|_| History::default()).collect(), plan, trap: None };
         world.log(|| format!("{:?}\n{:?}", world.setup, world.jobs.plan));
         world
     }

@@ -6,7 +6,7 @@ use tenure::jobs::Definition;
 use tenure::jobs::rules::{self, Effect, JobStatus, Now, Order, OrderId, Scheduler, Source};
 use tenure::members::Member;
 use tenure::protocol::wire::Roster;
-use tenure::protocol::{Command, Event, GroupView, Moment, Token};
+use tenure::protocol::{Command, Event, GroupView, LeaseClient, Moment, Token};
 
 use super::app::AppRun;
 use super::{Jobs, NAMES, SECOND, job_named, time_of_day};
@@ -114,6 +114,11 @@ impl Jobs {
     }
 }
 
+/// Of the agent's copy of each job's record.
+fn record_versions(client: &LeaseClient) -> [u64; 2] {
+    ["r:sync", "r:report"].map(|name| client.register(name).map_or(0, |record| record.version))
+}
+
 impl World {
     fn clocks(&self, agent: usize) -> Now {
         let pod = &self.jobs.pods[agent];
@@ -212,9 +217,14 @@ impl World {
             let (second, count) = process.advances;
             process.advances = (self.now / SECOND, if second == self.now / SECOND { count + 1 } else { 0 });
             process.scheduler.set_pod(condition);
+            let versions = record_versions(client);
             (process.wake, process.seen) = (process.scheduler.advance(client, now), seen);
+            let has_written = record_versions(client) != versions;
             if process.wake <= now.moment || count > MOST_ADVANCES_PER_SECOND {
                 return Err(format!("the scheduler of agent {agent} spins at {}", self.now));
+            }
+            if has_written {
+                self.ambush(agent);
             }
             while let Some(effect) = self.jobs.process(agent).scheduler.poll_effect() {
                 self.carry_out(agent, effect)?;

@@ -46,6 +46,19 @@ fn but_not_the_times_of_a_pause() {
 }
 
 #[test]
+fn nor_those_of_a_suspension() {
+    play(&pods(2), &catching_up(10), QUICK, |world| {
+        world.until(11);
+        (0..2).for_each(|agent| world.edit(agent, Some(Definition { suspend: true, ..catching_up(10) })));
+        leave_a_fast_pod_alone(world, 35);
+        world.until(31);
+        (0..2).for_each(|agent| world.edit(agent, Some(catching_up(10))));
+        world.until(45);
+        assert_eq!(world.times_from(0), [10, 40]);
+    });
+}
+
+#[test]
 fn nor_those_before_a_new_schedule() {
     play(&pods(2), &every(20), QUICK, |world| {
         leave_a_fast_pod_alone(world, 32);
@@ -82,19 +95,15 @@ fn a_lone_slow_pod_that_dies_in_a_run_does_not_silence_the_job() {
     });
 }
 
-/// It stays on the list with the offset that it had before a step, and with Redis's clock outvotes the other pod.
-fn step_redis_back_behind(world: &mut World, absent: usize, seconds: u64) {
-    world.cut_off(absent, seconds);
-    world.inflict(Fault::Step { server: 0, by: -DAY });
-}
-
+/// The absent pod stays on the list with its offset from before the step. With Redis's clock, that outvotes the other.
 #[test]
 fn a_pod_that_goes_by_a_stepped_redis_does_not_end_a_pause_too_early() {
     play(&pods(2), &catching_up(2), QUICK, |world| {
         world.until(11);
         world.order(0, Order::Pause);
         world.until(13);
-        step_redis_back_behind(world, 1, 15);
+        world.cut_off(1, 15);
+        world.inflict(Fault::Step { server: 0, by: -DAY });
         world.until(25);
         world.order(0, Order::Resume);
         world.until(39);
@@ -103,13 +112,24 @@ fn a_pod_that_goes_by_a_stepped_redis_does_not_end_a_pause_too_early() {
 }
 
 #[test]
+fn a_pod_that_died_before_a_step_of_redis_does_not_outvote_the_others_for_long() {
+    play(&pods(2), &every(2), QUICK, |world| {
+        world.until(13);
+        world.crash(1, 1);
+        world.inflict(Fault::Step { server: 0, by: -DAY });
+        world.until(39);
+        assert_eq!(world.times_from(34), [34, 36, 38]);
+    });
+}
+
+#[test]
 fn a_step_of_redis_alone_does_not_cut_a_reservation_short() {
     play(&pods(2), &with_lease(2, every(20)), 19 * SECOND, |world| {
         let runner = world.until_next_run();
-        world.crash(1 - runner, 2);
-        // Its calls still arrive, so it stays on the list, but it does not hear of the step.
-        world.wait(SECOND / 2);
-        world.cut(runner, [false, true], 19);
+        // The other pod then reads a new renewal while the runner's old offset makes its own clock look wrong.
+        world.cut_off(1 - runner, 2);
+        world.wait(SECOND);
+        world.cut_off(runner, 19);
         world.inflict(Fault::Step { server: 0, by: DAY });
         world.until(32);
         world.order(1 - runner, Order::Run { at: None, force: false });

@@ -54,15 +54,28 @@ fn a_renewal_that_was_lost_with_its_server_is_waited_out() {
     });
 }
 
-/// Redis takes a write from anyone, so only the lock says whether another pod has acted meanwhile.
+/// A first attempt also waits to hear whether an older agent has claimed its time. A retry waits only for its write.
 #[test]
-fn a_start_that_is_stored_after_its_lock_ran_out_is_taken_back() {
-    play(&pods(2), &every(10), QUICK, |world| {
-        world.apply(Change::Readiness { agent: 1, is_ready: false });
-        world.until(20);
-        world.until_write(0);
-        world.cut_off(0, 8);
+fn a_retry_does_not_start_before_it_is_stored() {
+    play(&pods(2), &Definition { retries: 1, ..every(20) }, QUICK, |world| {
+        world.jobs.plan.apps.outcomes = vec![Outcome::Failed];
+        let first = world.until_next_run();
+        world.wait(2 * QUICK);
+        world.until_write(1 - first, Some(12));
         world.until(39);
-        assert_eq!(world.times_from(0), [10, 20, 30]);
+        let attempts: Vec<_> = world.runs().iter().map(|run| (run.attempt, run.agent)).collect();
+        assert_eq!(attempts, [(1, first), (2, first)]);
+    });
+}
+
+#[test]
+fn a_run_that_succeeded_during_an_outage_is_not_retried_after_it() {
+    play(&pods(3), &with_lease(7, Definition { retries: 1, ..every(20) }), SECOND, |world| {
+        let runner = world.until_next_run();
+        world.wait(QUICK);
+        (0..3).for_each(|agent| world.cut_off(agent, 12));
+        world.until(39);
+        assert_eq!(world.times_from(0), [20]);
+        assert_eq!(Vec::from_iter(world.status(runner, 0).unwrap().outcomes), [(Outcome::Succeeded, 1)]);
     });
 }

@@ -38,7 +38,7 @@ fn a_time_that_passes_while_every_pod_is_down_runs_afterwards() {
 fn a_job_that_is_removed_while_its_start_is_being_stored_does_not_start() {
     play(&pods(1), &every(10), QUICK, |world| {
         world.until(19);
-        world.until_write(0);
+        world.until_write(0, None);
         world.edit(0, None);
         world.until(25);
         assert_eq!(world.times_from(0), [10]);

@@ -23,8 +23,9 @@ impl World {
     /// Whether the definition that all pods end with has run since then, or has a reason not to.
     pub(super) fn has_run_since(&self, job: usize, since: Time) -> bool {
         let Some(last) = &self.jobs.pods[0].file[job] else { return true };
-        let lacks_a_pod = |agent: usize| self.agents[agent].app.leads() && self.jobs.pods[agent].clock_error != 0;
-        if last.leader_only && (0..self.agents.len()).any(lacks_a_pod) {
+        // Only the leader may run it, and a wrong clock does not end a term.
+        let leads_out_of_step = |agent: usize| self.agents[agent].app.leads() && self.jobs.pods[agent].clock_error != 0;
+        if last.leader_only && (0..self.agents.len()).any(leads_out_of_step) {
             return true;
         }
         // A pod whose clock is fast may have run those times early.

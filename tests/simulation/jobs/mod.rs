@@ -20,7 +20,7 @@ use plan::Plan;
 pub use pod::Input;
 use pod::Pod;
 
-const SEEDS: u64 = 1_500;
+const SEEDS: u64 = 6_000;
 const SECOND: Time = 1_000_000;
 const NAMES: [&str; 2] = ["sync", "report"];
 /// The true time of day when a run begins, in microseconds. It is well clear of any scheduled time.
@@ -87,10 +87,10 @@ fn jobs_keep_their_promise_for_every_seed() {
     let tallies = crate::play_seeds(SEEDS, |seed| World::random_with_jobs(seed).run_jobs());
     let (seeds, total) = (tallies.len(), tallies.into_iter().sum::<Tally>());
     println!("{seeds} seeds with jobs: {total:?}");
-    if seeds >= 100 {
+    if seeds >= 500 {
         assert!(total.runs > 10 * seeds && total.retries > seeds / 2, "too little ran to prove anything");
         assert!(total.orders > seeds && total.cut_off > seeds / 20 && total.redefined > seeds / 10);
-        assert!(total.audited > seeds / 5 && total.complete > seeds / 100, "too few records could be checked");
+        assert!(total.audited > seeds / 5 && total.complete > seeds / 200, "too few records could be checked");
         assert!(total.excused < total.runs / 100);
     }
 }

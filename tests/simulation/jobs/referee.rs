@@ -160,7 +160,6 @@ fn check_repeats(history: &History, run: &Run) -> Verdict {
     let fresh_starts = attempts.windows(2).filter(|pair| pair[1] <= pair[0]).count();
     match earlier.last() {
         Some(last) if run.attempt <= last.attempt && fresh_starts > requests => {
-            // The record may have lost an earlier start, or that a request was obeyed.
             breach(format!("repeats {last}, after {requests} requests for that time"), earlier)
         }
         _ => Ok(()),

@@ -22,6 +22,8 @@ use crate::protocol::{AcquisitionId, AgentId, CommandId, Event, LeaseClient, Mom
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// Less than this may be rounding.
 const SMALLEST_STEP_MS: u64 = 5;
+/// How many removed jobs' records an agent still writes back after a loss.
+const REMOVED_KEPT: usize = 16;
 
 /// What a job waits for from the lease client.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,6 +51,8 @@ pub struct Scheduler {
     listing: Listing,
     is_listing_stale: bool,
     jobs: BTreeMap<Name, Job>,
+    /// The last that were removed, and the names of their records. An older record must not come back in their place.
+    removed: VecDeque<(Name, Name)>,
     /// Those that must be looked at.
     stale: BTreeSet<Name>,
     wakes: Timers<Name>,
@@ -70,6 +74,7 @@ impl Scheduler {
             listing: Listing::new(client),
             is_listing_stale: false,
             jobs: BTreeMap::new(),
+            removed: VecDeque::new(),
             stale: BTreeSet::new(),
             wakes: Timers::default(),
             awaited: HashMap::new(),
@@ -283,12 +288,20 @@ impl Scheduler {
         self.is_listing_stale |= job.is_removed() != was_removed;
         self.awaited.extend(awaited_by(job).map(|awaited| (awaited, name.clone())));
         if job.is_idle() {
-            client.forget_register(&job.record.name);
-            client.forget_register(&job.progress.name);
-            self.jobs.remove(&name);
-            self.wakes.clear(name);
+            self.retire(client, name);
         } else {
             self.wakes.set(name, wake);
+        }
+    }
+
+    fn retire(&mut self, client: &mut LeaseClient, name: Name) {
+        let job = self.jobs.remove(&name).expect("it was followed");
+        client.forget_register(&job.progress.name);
+        self.wakes.clear(name.clone());
+        self.removed.retain(|(earlier, _)| *earlier != name && !self.jobs.contains_key(earlier));
+        self.removed.push_front((name, job.record.name));
+        for (_, record) in self.removed.drain(REMOVED_KEPT.min(self.removed.len())..) {
+            client.forget_register(&record);
         }
     }
 

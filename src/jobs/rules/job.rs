@@ -7,7 +7,7 @@ use super::context::{Context, Effect, Start};
 use super::defining::OwnDefinition;
 use super::orders::{Order, OrderId, Reply};
 use super::own_run::{OldClaim, OwnRun, Stage};
-use super::peers::JobId;
+use super::peers::{DefinitionId, JobId};
 use super::progress::{self, Progress};
 use super::record::{Ending, Outcome, Record};
 use super::sighting::Sighting;
@@ -208,6 +208,12 @@ impl Job {
 
     pub fn old_lock_token(&self, cx: &Context<'_>) -> Option<Token> {
         Some(cx.client.grant(self.old_lock?, cx.now)?.token)
+    }
+
+    /// The definition in force, if this pod has another.
+    pub fn rival_definition(&self) -> Option<DefinitionId> {
+        let own = self.own_definition.as_ref()?.summary.id;
+        Some(self.record.value.definition.as_ref()?.id).filter(|in_force| *in_force != own)
     }
 
     pub fn has_turn(&self, now: Moment) -> bool {

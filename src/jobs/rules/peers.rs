@@ -51,12 +51,7 @@ pub struct Peer {
 struct ListVersion {
     version: u64,
     count: u32,
-}
-
-impl ListVersion {
-    fn of(roster: &Roster) -> Self {
-        Self { version: roster.version, count: roster.count }
-    }
+    doubts: u64,
 }
 
 /// The members but for this one.
@@ -67,21 +62,32 @@ pub struct Peers {
     listed: Option<ListVersion>,
     reading: Option<(CommandId, ListVersion)>,
     next_read: Moment,
+    /// How often the list has been doubted.
+    doubts: u64,
 }
 
 impl Peers {
+    fn version(&self, roster: &Roster) -> ListVersion {
+        ListVersion { version: roster.version, count: roster.count, doubts: self.doubts }
+    }
+
+    /// Has the list read again. On a quorum its version is one server's, which may have missed a change.
+    pub fn doubt(&mut self) {
+        self.doubts += 1;
+    }
+
     pub fn is_known(&self) -> bool {
         self.listed.is_some()
     }
 
     /// Whether no member has come, gone or changed since the list was read, as far as Redis has said.
     pub fn is_current(&self, client: &LeaseClient, now: Moment) -> bool {
-        client.roster(now).is_some_and(|roster| self.listed == Some(ListVersion::of(roster)))
+        client.roster(now).is_some_and(|roster| self.listed == Some(self.version(roster)))
     }
 
     /// Reads the list again if it has changed. Returns when to call again.
     pub fn refresh(&mut self, client: &mut LeaseClient, now: Moment) -> Moment {
-        let Some(version) = client.roster(now).map(ListVersion::of) else { return Moment::NEVER };
+        let Some(version) = client.roster(now).map(|roster| self.version(roster)) else { return Moment::NEVER };
         if self.reading.is_some() || self.listed == Some(version) {
             return Moment::NEVER;
         }

@@ -211,7 +211,7 @@ impl Scheduler {
             while let Some(name) = self.stale.pop_first() {
                 self.advance_job(client, now, name);
             }
-            if !self.is_listing_stale {
+            if !self.is_listing_stale && self.group.is_list_current == self.peers.is_current(client, now.moment) {
                 break;
             }
         }
@@ -281,11 +281,15 @@ impl Scheduler {
         for awaited in awaited_by(job) {
             self.awaited.remove(&awaited);
         }
-        let was_removed = job.is_removed();
+        let (was_removed, rival) = (job.is_removed(), job.rival_definition());
         let (pod, peers, effects) = (&self.pod, &self.peers, &mut self.effects);
         let wake =
             job.advance(&mut Context { client, now: now.moment, clocks, pod, peers, group: self.group, effects });
         self.is_listing_stale |= job.is_removed() != was_removed;
+        // A list that lacks the pod which put it in force would make this one displace it, again and again.
+        if job.rival_definition().is_some_and(|new| Some(new) != rival) {
+            self.peers.doubt();
+        }
         self.awaited.extend(awaited_by(job).map(|awaited| (awaited, name.clone())));
         if job.is_idle() {
             self.retire(client, name);

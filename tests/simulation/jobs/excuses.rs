@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::SKEW;
+use super::history::History;
 use crate::excuses::last_calm;
 use crate::world::{LEASE, Time, World};
 
@@ -59,6 +60,10 @@ impl World {
         let born = restarts.map(|(_, down)| down.end).next_back().unwrap_or(0);
         if agent == stored.agent && born <= stored.at {
             return true;
+        }
+        // A process that starts after a job was removed does not follow it.
+        if born > stored.at && self.jobs.histories.iter().any(History::may_have_been_removed) {
+            return false;
         }
         let recoveries = excuses.losses.iter().map(|loss| loss.start..loss.end + LEASE);
         let mut disturbances = self.absences(agent).chain(recoveries);

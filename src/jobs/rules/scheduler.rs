@@ -271,6 +271,11 @@ impl Scheduler {
             let is_listed = self.listing.names.value.contains(&job.name);
             if std::mem::replace(&mut job.is_listed, is_listed) != is_listed {
                 self.stale.insert(job.name.clone());
+                // Another pod has just listed it, so a list of members that says otherwise is in doubt.
+                if is_listed && job.own_definition.is_none() {
+                    job.undefined_since = None;
+                    self.peers.doubt();
+                }
             }
         }
     }

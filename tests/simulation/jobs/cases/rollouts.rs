@@ -78,3 +78,17 @@ fn a_stale_list_of_members_does_not_make_two_definitions_fight() {
         assert_eq!(world.times_from(0), [20, 24, 27, 30]);
     });
 }
+
+#[test]
+fn nor_does_it_make_a_job_that_returns_be_dropped_again_and_again() {
+    let quorum = Setup { server_clock_rates: vec![1.0; 3], ..pods(2) };
+    play(&quorum, &every(3), QUICK, |world| {
+        world.until(13);
+        (0..2).for_each(|agent| world.edit(agent, None));
+        world.until(22);
+        world.inflict(Fault::Cut { agent: 1, server: Some(0), directions: [true, false], until: world.now + LEASE });
+        world.edit(1, Some(every(3)));
+        world.until(31);
+        assert_eq!(world.times_from(14), [24, 27, 30]);
+    });
+}

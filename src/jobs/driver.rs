@@ -70,6 +70,10 @@ impl Jobs {
                     let _ = caller.send(reply);
                 }
             }
+            Effect::Redefined { job, schedule: Some(schedule) } => {
+                info!(job = &*job, %schedule, "this pod's definition of the job is in force")
+            }
+            Effect::Redefined { job, schedule: None } => info!(job = &*job, "removed the job, as no pod defines it"),
             Effect::Log { job, line } => log(&job, &line),
         }
     }
@@ -112,6 +116,9 @@ fn log(job: &str, line: &Run) {
     match line.skipped {
         Some(skipped) => {
             info!(job, %scheduled, first = %skipped.first, count = skipped.count, reason = detail, "job skipped")
+        }
+        None if line.outcome == Outcome::TimedOut && duration_ms.is_none() => {
+            warn!(job, %scheduled, attempt, pod, "job has outlasted its timeout");
         }
         None if line.outcome.is_failure() => {
             warn!(job, %scheduled, attempt, pod, outcome, duration_ms, status, detail, "job did not succeed");

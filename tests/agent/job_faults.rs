@@ -146,6 +146,7 @@ fn a_timeout_is_recorded_and_the_next_run_waits_for_the_app() {
     group[0].keeps(group.token);
     assert_eq!((app.calls().len(), group[1].metric("tenure_job_failing")), (1, 1.0));
 
+    assert_eq!(group.iter().flat_map(|agent| agent.log_lines("job has outlasted its timeout")).count(), 1);
     app.answer(500);
     let calls = app.await_calls(2);
     assert!(calls[0].scheduled() < calls[1].scheduled(), "a run that timed out is not retried");

@@ -47,6 +47,7 @@ fn a_job_that_is_removed_over_its_time_and_put_back_starts_afresh() {
     until("it to hear of the job", || without.job()["paused"] == true);
     first.stop();
     until("the removal", || without.ask("GET /jobs/work").status == 404);
+    until("the log to say so", || without.log_lines("removed the job, as no pod defines it").len() == 1);
     assert_eq!(without.ask("GET /jobs").json["jobs"], serde_json::json!([]));
 
     await_second(due);
@@ -75,6 +76,7 @@ fn the_newest_definition_of_a_ready_pod_is_in_force_and_only_its_pods_run_it() {
     new_app.await_calls(15);
     assert_eq!((old_app.calls().len(), &old.job()["every"]), (before, &"300ms".into()));
 
+    assert_eq!(new.log_lines("this pod's definition of the job is in force")[0]["schedule"], "every 300ms");
     new.process.kill();
     old_app.await_calls(before + 2);
     assert_eq!(old.job()["every"], "200ms");

@@ -165,9 +165,23 @@ impl Job {
         if let Some(run_token) = run_token.filter(|_| has_begun_or_ended) {
             self.progress.write(cx.client, progress::version(run_token), Some(Progress::of(&draft.record, run_token)));
         }
-        cx.effects.extend(draft.lines.into_iter().map(|line| Effect::Log { job: self.name.clone(), line }));
+        self.log(&mut draft, cx);
         self.timetable = draft.timetable;
         self.transaction.write(cx.client, token, &mut self.record, draft.record);
+    }
+
+    fn log(&self, draft: &mut Draft, cx: &mut Context<'_>) {
+        let (before, after, job) = (&self.record.value, &draft.record, || self.name.clone());
+        if let Some(open) = after.open.as_ref().filter(|open| open.is_timed_out)
+            && before.open.as_ref().is_some_and(|earlier| !earlier.is_timed_out)
+        {
+            draft.lines.push(open.to_run(Ending::new(Outcome::TimedOut, None, ""), None));
+        }
+        cx.effects.extend(draft.lines.drain(..).map(|line| Effect::Log { job: job(), line }));
+        if before.definition.is_some() && before.definition != after.definition {
+            let schedule = after.definition.as_ref().map(|definition| definition.schedule.clone());
+            cx.effects.push_back(Effect::Redefined { job: job(), schedule });
+        }
     }
 
     /// Opens a run in the draft. The app hears of it once that is stored.

@@ -43,6 +43,11 @@ impl Clocks {
     pub fn in_step(wall: Timestamp, redis: Timestamp) -> Self {
         Self { wall, own: wall, redis }
     }
+
+    /// For what `startingDeadline` counts from. Either may be the wrong one, and too early a time would lose a run.
+    pub fn latest(self) -> Timestamp {
+        self.wall.max(self.own)
+    }
 }
 
 /// How many seconds a pod's clock is ahead of Redis's.

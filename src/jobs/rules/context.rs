@@ -13,6 +13,7 @@ use super::record::Run;
 use crate::members::Member;
 use crate::protocol::wire::Name;
 use crate::protocol::{LeaseClient, Moment, Token};
+use crate::schedule::ScheduleText;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -42,6 +43,11 @@ pub enum Effect {
         why: Stop,
     },
     Replied(OrderId, Reply),
+    /// This pod has put its definition in force or, with no schedule, removed the job.
+    Redefined {
+        job: Name,
+        schedule: Option<ScheduleText>,
+    },
     /// Only this pod logs it.
     Log {
         job: Name,

@@ -76,16 +76,16 @@ impl Draft {
     }
 
     pub fn close(&mut self, ending: Ending, duration: Option<Duration>) {
-        let line = self.record.close(ending, duration, self.clocks.wall);
+        let line = self.record.close(ending, duration, self.clocks);
         self.lines.push(line);
     }
 
-    /// A pause also ends the retries, but not a run that an operator asked for.
+    /// A pause also ends the retries, but an operator can still have one attempt made.
     pub fn skip_paused_times(&mut self) {
         if !self.record.is_paused() {
             return;
         }
-        if self.record.pending.as_ref().is_some_and(|attempt| !attempt.is_requested) {
+        if self.record.pending.as_ref().is_some_and(|attempt| !attempt.is_requested || attempt.number > 1) {
             self.drop_pending(Skip::Paused);
         }
         self.record.missed_since = None;

@@ -91,7 +91,7 @@ impl Draft {
             (Some(open), _) => return Err(Refusal::RunIsOpen(open.pod.clone())),
             (None, Some(waiting)) => return Err(Refusal::RunIsWaiting(waiting.scheduled)),
         }
-        let due = self.clocks.wall;
+        let due = self.clocks.latest();
         self.record.pending = Some(Attempt { scheduled, number: 1, due, is_requested: true, failed_on: None });
         self.record.requests.insert(0, (id.0, scheduled));
         self.record.requests.truncate(REQUESTS_KEPT);

@@ -131,7 +131,7 @@ impl OwnRun {
             }
             _ if is_timed_out => ending.outcome = Outcome::TimedOut,
             Stage::Stopping(Stop::Expired) if ending.outcome != Outcome::Succeeded => {
-                ending = Ending::new(Outcome::Interrupted, ending.status, "Redis was out of reach for the run's lease");
+                ending = Ending::new(Outcome::Interrupted, ending.status, "its pod could not renew it in time");
             }
             Stage::Stopping(Stop::Closed) if ending.outcome != Outcome::Succeeded => {
                 ending.outcome = Outcome::Interrupted
@@ -169,14 +169,12 @@ impl OwnRun {
     /// Writes its end in `record`, or renews its reservation.
     pub fn report(&self, record: &mut Record, lock: Token, now: Moment, clocks: Clocks) {
         match (&self.stage, record.open_with(self.open.token)) {
-            (Stage::Ended(ending, duration), Some(_)) => {
-                drop(record.close(ending.clone(), Some(*duration), clocks.wall))
-            }
+            (Stage::Ended(ending, duration), Some(_)) => drop(record.close(ending.clone(), Some(*duration), clocks)),
             (Stage::Ended(ending, duration), None) => {
                 record.correct(self.open.to_run(ending.clone(), Some(*duration)), clocks.wall);
             }
             (Stage::Withdrawn, Some(open)) if open.is_cancelled => {
-                record.close(Ending::new(Outcome::Cancelled, None, ""), None, clocks.wall);
+                record.close(Ending::new(Outcome::Cancelled, None, ""), None, clocks);
             }
             (Stage::Withdrawn, Some(_)) => record.pending = record.open.take().map(|open| open.attempt),
             (_, Some(open)) => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::clocks::Clocks;
 use super::cursor::Cursor;
 use super::peers::DefinitionId;
 use super::timetable::Times;
@@ -155,7 +156,7 @@ pub struct Attempt {
     pub number: u32,
     /// Its lateness counts from here.
     pub due: Timestamp,
-    /// An operator asked for it, so neither a pause nor a later time displaces it.
+    /// An operator asked for it, so no later time displaces it, nor a pause its first attempt.
     pub is_requested: bool,
     /// Where the attempt before it ran.
     pub failed_on: Option<Name>,
@@ -250,14 +251,14 @@ impl Record {
     }
 
     /// Ends the open run, and plans its retry if it has one.
-    pub fn close(&mut self, mut ending: Ending, duration: Option<Duration>, now: Timestamp) -> Run {
+    pub fn close(&mut self, mut ending: Ending, duration: Option<Duration>, clocks: Clocks) -> Run {
         let open = self.open.take().expect("a run is open");
         // It is not offered again, so this is the only count that its time gets.
         if open.is_cancelled && ending.outcome == Outcome::Undelivered {
             ending.outcome = Outcome::Cancelled;
         }
         let run = open.to_run(ending, duration);
-        self.add_run(run.clone(), now);
+        self.add_run(run.clone(), clocks.wall);
         let has_failed = matches!(run.outcome, Outcome::Failed | Outcome::Interrupted);
         if open.is_cancelled {
             return run;
@@ -266,7 +267,7 @@ impl Record {
             self.pending = Some(open.attempt);
         } else if has_failed && open.has_retry && !open.is_timed_out {
             let number = open.attempt.number + 1;
-            self.pending = Some(Attempt { number, due: now, failed_on: Some(open.pod), ..open.attempt });
+            self.pending = Some(Attempt { number, due: clocks.latest(), failed_on: Some(open.pod), ..open.attempt });
         }
         run
     }
@@ -279,9 +280,11 @@ impl Record {
             return;
         }
         let was_last = self.last_run() == Some(&self.runs[place]);
-        let failing = if was_last { run.outcome.is_failure() } else { self.failing };
+        let (failing, last_success) = (self.failing, self.last_success);
         self.count(&run, now);
-        self.failing = failing;
+        if !was_last {
+            (self.failing, self.last_success) = (failing, last_success.max(self.last_success));
+        }
         if run.outcome != Outcome::Failed {
             self.pending.take_if(|retry| retry.scheduled == run.scheduled && retry.number > 1);
         }
@@ -299,7 +302,12 @@ impl Record {
             self.missed_since = None;
         }
         if run.outcome == Outcome::Succeeded {
-            self.last_success = Some(now);
+            // It may have ended long before Redis could be told.
+            let ended = run
+                .started
+                .zip(run.duration_ms)
+                .and_then(|(started, millis)| started.checked_add(Duration::from_millis(millis)).ok());
+            self.last_success = Some(ended.unwrap_or(now));
         }
         self.failing = run.outcome.is_failure();
     }

@@ -243,7 +243,7 @@ impl World {
                     history.on_order_ended(id, Some(reply.clone()), self.now);
                 }
             }
-            Effect::Log { .. } => {}
+            Effect::Log { .. } | Effect::Redefined { .. } => {}
         }
         Ok(())
     }

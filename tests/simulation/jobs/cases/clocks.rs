@@ -137,3 +137,15 @@ fn a_step_of_redis_alone_does_not_cut_a_reservation_short() {
         assert_eq!(world.times_from(0), [20]);
     });
 }
+
+#[test]
+fn a_retry_that_was_planned_by_a_stepped_redis_is_not_too_late() {
+    play(&pods(2), &Definition { retries: 1, ..every(20) }, 10 * SECOND, |world| {
+        world.jobs.plan.apps.outcomes = vec![Outcome::Failed];
+        let runner = world.until_next_run();
+        world.cut_off(1 - runner, 14);
+        world.inflict(Fault::Step { server: 0, by: -DAY });
+        world.until(45);
+        assert!(world.times_from(0).starts_with(&[20, 20]), "{:?}", world.times_from(0));
+    });
+}

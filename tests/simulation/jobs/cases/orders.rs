@@ -92,3 +92,16 @@ fn a_cancelled_run_that_never_reached_its_app_is_counted() {
         assert_eq!(Vec::from_iter(world.status(0, 0).unwrap().outcomes), [(Outcome::Cancelled, 1)]);
     });
 }
+
+#[test]
+fn a_pause_ends_the_retries_of_a_run_that_was_asked_for() {
+    play(&pods(2), &Definition { retries: 3, ..every(3600) }, SECOND, |world| {
+        world.jobs.plan.apps.outcomes = vec![Outcome::Failed];
+        world.until(11);
+        world.order(0, Order::Run { at: None, force: false });
+        world.until_next_run();
+        world.order(1, Order::Pause);
+        world.until(39);
+        assert_eq!(world.runs().len(), 1);
+    });
+}

@@ -3,7 +3,7 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenure
 PYTHON := PYTHONPATH=tests $(TOOLS)/python/bin/python
 IMAGE ?= localhost/tenure:dev
 # The agent tests mostly wait for leases. Those named alone_ need the machine to themselves.
-AGENT_TESTS := cargo test --locked --test agent -- --test-threads 8 --skip alone_
+AGENT_TESTS := cargo test --locked --test agent -- --skip alone_
 LUACHECK := luacheck --quiet --std lua51 --read-globals redis KEYS ARGV
 HOST := $(shell rustc --print host-tuple 2>/dev/null)
 
@@ -17,7 +17,7 @@ demo:
 test:
 	@scripts/tools.sh build redis test python released
 	cargo test --locked --lib --test simulation
-	$(AGENT_TESTS) --skip kvrocks::
+	$(AGENT_TESTS) --test-threads 8 --skip kvrocks::
 	cargo test --locked --test agent -- --test-threads 1 alone_
 	$(PYTHON) -m pytest tests/system
 
@@ -26,8 +26,8 @@ test-versions:
 	set -e; for server in $(TOOLS)/redis-*/bin/redis-server $(TOOLS)/valkey/bin/valkey-server; do \
 		$$server --version; export REDIS_SERVER=$$server; \
 		cargo test --locked --test simulation equivalence; \
-		$(AGENT_TESTS) check:: copies:: election:: faults:: garbage:: identity:: locks:: once:: security:: tls:: \
-			topologies::; \
+		$(AGENT_TESTS) --test-threads 14 check:: copies:: election:: faults:: garbage:: identity:: locks:: once:: \
+			security:: tls:: topologies::; \
 	done
 	$(AGENT_TESTS) kvrocks::
 

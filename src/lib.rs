@@ -28,6 +28,7 @@ pub mod members;
 pub mod schedule;
 
 mod leases;
+mod transaction;
 
 pub mod memory;
 mod redis;

@@ -12,11 +12,11 @@ use super::progress::{self, Progress};
 use super::record::{Ending, Outcome, Record, Source};
 use super::sighting::Sighting;
 use super::timetable::Timetable;
-use super::transaction::{self, Replica, Step, Transaction};
 use super::turn::Turn;
 use crate::jobs::Definition;
 use crate::protocol::wire::Name;
 use crate::protocol::{AcquisitionId, Answer, CommandId, LeaseClient, Moment, Token};
+use crate::transaction::{self, Replica, Step, Transaction};
 
 /// Lets other pods go first after this one could not reach its app.
 const REST_AFTER_MISS: Duration = Duration::from_secs(1);

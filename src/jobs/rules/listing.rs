@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::job::Job;
-use super::transaction::{Replica, Step, Transaction};
 use crate::jobs::MOST_JOBS;
 use crate::protocol::wire::Name;
 use crate::protocol::{LeaseClient, Moment};
+use crate::transaction::{Replica, Step, Transaction};
 
 pub const NAME: &str = "jobs";
 

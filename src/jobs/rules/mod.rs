@@ -1,11 +1,11 @@
 //! The rules of a job's runs, as a state machine on top of the lease client. Nothing here does I/O or reads a clock.
 //!
-//! All that the group knows of a job is one [`record`], which a pod changes only in a [`transaction`]. A run starts
+//! All that the group knows of a job is one [`record`], which a pod changes only in a transaction. A run starts
 //! once a change that opens it is stored. `docs/safety.md` says why that is enough.
 //!
 //! | To check | Read |
 //! | --- | --- |
-//! | That a time starts once | `transaction`, `cursor`, `draft` |
+//! | That a time starts once | `crate::transaction`, `cursor`, `draft` |
 //! | That runs do not overlap | `own_run`, `sighting` |
 //! | What a pod does, and when | `job`, `changes`, `turn` |
 //! | Rollouts and wrong clocks | `defining`, `clocks`, `progress` |
@@ -27,7 +27,6 @@ mod scheduler;
 mod sighting;
 mod status;
 mod timetable;
-mod transaction;
 mod turn;
 
 pub use clocks::Now;

@@ -5,7 +5,7 @@ mod driver;
 mod register;
 mod trial;
 
-use std::cell::{OnceCell, Ref, RefCell};
+use std::cell::{Ref, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -71,7 +71,7 @@ struct Shared {
     watchers: RefCell<HashMap<AcquisitionId, watch::Sender<Standing>>>,
     answers: RefCell<HashMap<CommandId, oneshot::Sender<Answer>>>,
     registers: RefCell<HashMap<Name, watch::Sender<()>>>,
-    listener: OnceCell<Listener>,
+    listeners: RefCell<Vec<Listener>>,
     /// Wakes the driver.
     pub work: Notify,
     /// The view as the driver last saw it.
@@ -86,9 +86,7 @@ struct Shared {
 impl Shared {
     pub fn dispatch(&self) {
         while let Some(event) = self.client.borrow_mut().poll_event() {
-            if let Some(listener) = self.listener.get() {
-                listener(&event);
-            }
+            self.listeners.borrow().iter().for_each(|listener| listener(&event));
             let (id, standing) = match event {
                 Event::Held(id, grant) => (id, Standing::Held(grant)),
                 Event::Lost(id, loss) => (id, Standing::Lost(loss)),
@@ -131,7 +129,7 @@ impl Leases {
             watchers: RefCell::default(),
             work: Notify::new(),
             registers: RefCell::default(),
-            listener: OnceCell::new(),
+            listeners: RefCell::default(),
             view: watch::Sender::default(),
             flushed: Notify::new(),
             errors: RefCell::new(vec![None; servers]),
@@ -141,9 +139,9 @@ impl Leases {
         (Self(shared.clone()), Driver::new(shared, renewed).run(backend))
     }
 
-    /// For the one state machine that uses the client directly. `listener` hears every event, and must not use it.
+    /// For a state machine that uses the client directly. `listener` hears every event, and must not use it.
     pub fn listen(&self, listener: impl Fn(&Event) + 'static) {
-        assert!(self.0.listener.set(Box::new(listener)).is_ok(), "there is one listener");
+        self.0.listeners.borrow_mut().push(Box::new(listener));
     }
 
     pub fn change<T>(&self, change: impl FnOnce(&mut LeaseClient) -> T) -> T {

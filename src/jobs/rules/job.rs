@@ -75,7 +75,7 @@ impl Job {
             timetable: None,
             progress: Replica::watch(client, progress::name(&name)),
             sighting: None,
-            transaction: Transaction::Idle,
+            transaction: Transaction::default(),
             written: Written::default(),
             orders: Vec::new(),
             run: None,
@@ -235,7 +235,7 @@ impl Job {
         let reports = is_due(self.run.as_ref().map(|run| run.report_at(&self.record.value)));
         let is_first_try = self.old_lock.is_none();
         // One that was lost during a run is asked for again with the next renewal.
-        if is_first_try && (starts || reports) && self.transaction == Transaction::Idle {
+        if is_first_try && (starts || reports) && self.transaction.is_idle() {
             self.old_lock = Some(transaction::lock(cx.client, cx.now, &self.progress.name));
         }
         let may_start = is_first_try || self.transaction.lock().is_some() || self.old_lock_token(cx).is_some();

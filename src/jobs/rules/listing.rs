@@ -17,7 +17,7 @@ pub(super) struct Listing {
 
 impl Listing {
     pub fn new(client: &mut LeaseClient) -> Self {
-        Self { names: Replica::watch(client, NAME.into()), transaction: Transaction::Idle }
+        Self { names: Replica::watch(client, NAME.into()), transaction: Transaction::default() }
     }
 
     pub fn is_full(&self) -> bool {

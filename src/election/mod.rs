@@ -16,7 +16,7 @@ pub use campaign::Transition;
 pub use terms::{Ending, Term, Terms};
 
 use crate::clock;
-use crate::health::Fitness;
+use crate::health::{Condition, Fitness};
 use crate::leases::{LEADER, Leases, Standing, Undecided, WatchedRegister};
 use crate::protocol::wire::Name;
 use crate::protocol::{Answer, Command, Grant, GroupView, Token};
@@ -38,6 +38,19 @@ pub enum Reason {
     Follower,
     HoldBack,
     Electing,
+}
+
+impl Reason {
+    /// Why the pod may take on no work, if it may not.
+    pub fn of_unfit(condition: Condition) -> Option<Self> {
+        if condition.is_leaving() {
+            Some(Self::ShuttingDown)
+        } else if condition.standby.is_on() {
+            Some(Self::Standby)
+        } else {
+            (!condition.is_sound()).then_some(Self::AppDown)
+        }
+    }
 }
 
 /// The answer to `GET /leader`.
@@ -129,13 +142,8 @@ impl Election {
     }
 
     fn why_not_leading(&self, view: &GroupView) -> Reason {
-        let condition = self.fitness.get();
-        if condition.is_leaving() {
-            Reason::ShuttingDown
-        } else if condition.standby.is_on() {
-            Reason::Standby
-        } else if !condition.is_sound() {
-            Reason::AppDown
+        if let Some(reason) = Reason::of_unfit(self.fitness.get()) {
+            reason
         } else if self.resignation.is_in_force() {
             Reason::Resigned
         } else if !view.reachable {

@@ -13,7 +13,7 @@ use crate::health::Fitness;
 use crate::leases::{Leases, Undecided};
 use crate::protocol::wire::Name;
 use crate::protocol::{AgentId, Answer, Command};
-pub use rank::rank;
+pub use rank::{longest_blip, rank};
 
 /// What an agent says of itself. A later version may say more, and an earlier one less.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

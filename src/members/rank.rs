@@ -3,8 +3,14 @@
 //! It only says who tries first. Leases alone give safety.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use super::Member;
+
+/// How long a pod is outranked before it gives up its work, so that a readiness probe's blip moves nothing.
+pub fn longest_blip(lease: Duration) -> Duration {
+    (3 * lease).min(Duration::from_secs(15))
+}
 
 /// Rank, without the hash that breaks ties. The greater goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,10 +1,8 @@
 //! The leader's use of the list: naming its successors, and making way for a better pod.
 
-use std::time::Duration;
-
 use tokio::time::{sleep, timeout};
 
-use super::{Member, Members, rank};
+use super::{Member, Members, longest_blip, rank};
 use crate::election::Election;
 use crate::leases::LEADER;
 use crate::protocol::{Command, Moment};
@@ -14,9 +12,6 @@ use crate::{clock, wait};
 const SUCCESSORS: usize = 3;
 /// A member that crashes says nothing, so the leader also reads the list after this many leases.
 const LEASES_BETWEEN_READS: u32 = 4;
-/// How long a leader is outranked before it makes way, so that a readiness probe's blip moves nothing.
-const LEASES_OUTRANKED: u32 = 3;
-const LONGEST_OUTRANKED: Duration = Duration::from_secs(15);
 
 impl Members {
     /// Only the leader reads the whole list. Each follower hears just whether it is among the first few. Never ends.
@@ -33,7 +28,7 @@ impl Members {
 
     async fn follow_list(&self, election: &Election) {
         let timing = self.leases.timing();
-        let patience = (LEASES_OUTRANKED * timing.lease).min(LONGEST_OUTRANKED);
+        let patience = longest_blip(timing.lease);
         let mut yields_at: Option<Moment> = None;
         loop {
             let version = self.leases.roster().version;

@@ -57,7 +57,7 @@ pub async fn run(settings: Settings, options: redis::Options, job_sources: JobSo
     let (priority, release_on_delete) = (settings.priority.into(), settings.release_on_delete);
     let services =
         Services::new(leases, fitness, Identity { group, id, host_name: host_name(), priority, release_on_delete });
-    let Services { leases, fitness, election, jobs, work, .. } = &*services;
+    let Services { leases, fitness, election, jobs, shards, work, .. } = &*services;
     let api = Rc::new(Api::new(services.clone(), metrics));
 
     let mut vital: Vec<Vital> = vec![("the Redis driver", driver.boxed_local())];
@@ -90,6 +90,7 @@ pub async fn run(settings: Settings, options: redis::Options, job_sources: JobSo
         services.campaign(move |transition| _ = report.try_send(transition)).await;
         fitness.wait_for(|condition| !condition.outlives_signal()).await;
         jobs.drain().await;
+        shards.drain().await;
         work.ended().await;
         leases.leave().await;
         if let Some(events) = events {

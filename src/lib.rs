@@ -26,9 +26,10 @@ pub mod jobs;
 mod locks;
 pub mod members;
 pub mod schedule;
+pub mod shards;
 
 mod leases;
-mod transaction;
+pub mod transaction;
 
 pub mod memory;
 mod redis;

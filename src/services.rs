@@ -12,6 +12,7 @@ use crate::jobs::Jobs;
 use crate::leases::Leases;
 use crate::locks::Locks;
 use crate::members::Members;
+use crate::shards::Shards;
 use crate::wait_group::WaitGroup;
 
 /// A task that never ends, and its name.
@@ -35,6 +36,7 @@ pub struct Services {
     pub claims: Claims,
     pub members: Rc<Members>,
     pub jobs: Rc<Jobs>,
+    pub shards: Rc<Shards>,
     /// What an exiting agent waits for.
     pub work: Rc<WaitGroup>,
 }
@@ -47,14 +49,19 @@ impl Services {
         let members = Rc::new(Members::new(leases.clone(), fitness.clone(), id, priority));
         let jobs = Rc::new(Jobs::new(leases.clone(), fitness.clone(), election.clone(), members.clone()));
         let (locks, claims) = (Rc::new(Locks::new(leases.clone(), work.clone())), Claims::new(leases.clone()));
-        Rc::new(Self { group, leases, fitness, election, locks, claims, members, jobs, work })
+        let shards = Rc::new(Shards::new(leases.clone(), fitness.clone(), members.clone()));
+        Rc::new(Self { group, leases, fitness, election, locks, claims, members, jobs, shards, work })
     }
 
     /// What makes the agent a member of its group.
-    pub fn membership(self: &Rc<Self>) -> [Vital; 2] {
+    pub fn membership(self: &Rc<Self>) -> [Vital; 3] {
         let services = self.clone();
         let succession = async move { services.members.tend_succession(&services.election).await };
-        [("the scheduler", self.jobs.clone().run().boxed_local()), ("the list of members", succession.boxed_local())]
+        [
+            ("the scheduler", self.jobs.clone().run().boxed_local()),
+            ("the sharing of shards", self.shards.clone().run().boxed_local()),
+            ("the list of members", succession.boxed_local()),
+        ]
     }
 
     /// Takes part in the election until the agent has been signalled and holds nothing.

@@ -15,6 +15,7 @@ mod reply;
 mod reports;
 mod routes;
 mod server;
+mod shards;
 mod workers;
 
 use std::rc::Rc;

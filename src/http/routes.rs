@@ -3,7 +3,7 @@
 use futures_util::future::LocalBoxFuture;
 
 use super::reply::Reply;
-use super::{Api, Call, Port, classic, hold, jobs, leader, locks, members, once, reports, workers};
+use super::{Api, Call, Port, classic, hold, jobs, leader, locks, members, once, reports, shards, workers};
 use crate::jobs::rules::Order;
 
 /// Stands for a name in a path. It matches slashes too.
@@ -25,6 +25,9 @@ const ROUTES: &[Route] = &[
     route("POST",   "/locks/{name}",    APP,  |api, call| Box::pin(locks::take(&api.services.locks, call))),
     route("PUT",    "/locks/{name}",    APP,  |api, call| Box::pin(locks::extend(&api.services.locks, call))),
     route("DELETE", "/locks/{name}",    APP,  |api, call| Box::pin(locks::release(&api.services.locks, call))),
+    route("GET",    "/shards/{name}",   APP,  |api, call| Box::pin(shards::owners(&api.services, call))),
+    route("POST",   "/shards/{name}",   APP,  |api, call| Box::pin(shards::join(&api.services, call))),
+    route("DELETE", "/shards/{name}",   APP,  |api, call| Box::pin(shards::confirm(&api.services, call))),
     route("GET",    "/jobs",               APP, |api, call| Box::pin(api.reports.jobs(&api.services.jobs, call))),
     route("POST",   "/jobs/{name}/run",    APP, |api, call| Box::pin(jobs::run(&api.services.jobs, call))),
     route("POST",   "/jobs/{name}/pause",  APP, |api, call| Box::pin(jobs::switch(&api.services.jobs, call, Order::Pause))),

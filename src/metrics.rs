@@ -12,6 +12,7 @@ use crate::clock;
 use crate::jobs::rules::{JobStatus, Outcome};
 use crate::schedule::between;
 use crate::services::Services;
+use crate::shards::rules::SetStatus;
 use crate::side_thread::SideThread;
 
 const RENEWAL_BUCKETS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
@@ -133,8 +134,23 @@ fn computed(services: &Services) -> Vec<MetricFamily> {
         ),
         ("build_info", "Always 1.", vec![(vec![label("version", env!("CARGO_PKG_VERSION"))], 1.0)]),
     ];
-    let all = families.into_iter().chain(of_jobs(&status.jobs));
+    let all = families.into_iter().chain(of_shards(&status.shards)).chain(of_jobs(&status.jobs));
     all.map(|(name, help, samples)| family(name, help, samples)).collect()
+}
+
+fn of_shards(sets: &[SetStatus]) -> [(&'static str, &'static str, Vec<Sample>); 4] {
+    let each =
+        |value: fn(&SetStatus) -> f64| sets.iter().map(|set| (vec![label("set", &set.name)], value(set))).collect();
+    [
+        ("shard_count", "How many shards the set has.", each(|set| set.count.0.into())),
+        ("shards_owned", "The set's shards that this pod owns.", each(|set| set.owned as f64)),
+        ("shards_taken_total", "Shards that this pod has been given.", each(|set| set.taken as f64)),
+        (
+            "shard_count_refused",
+            "1 while this pod asks for a count that is not in force.",
+            each(|set| flag_value(set.refused)),
+        ),
+    ]
 }
 
 /// Every agent reports the whole group's.

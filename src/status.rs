@@ -10,6 +10,7 @@ use crate::leases::ServerState;
 use crate::locks::LOCK_PREFIX;
 use crate::protocol::Token;
 use crate::services::Services;
+use crate::shards::rules::SetStatus;
 
 const LOCKS_LISTED: usize = 100;
 
@@ -29,6 +30,8 @@ pub struct Status {
     pub redis: Redis,
     pub app: App,
     pub locks: HeldLocks,
+    #[serde(default)]
+    pub shards: Vec<SetStatus>,
     pub jobs: Vec<JobStatus>,
     /// How far this pod's clock is ahead of the group's, while that keeps it from taking runs.
     pub clock_error_seconds: Option<i64>,
@@ -108,6 +111,7 @@ impl Services {
                 shutting_down: condition.is_leaving(),
             },
             locks: HeldLocks { count, oldest: oldest.collect() },
+            shards: self.shards.statuses(),
             jobs: self.jobs.statuses().into_iter().map(|job| JobStatus { runs: None, ..job }).collect(),
             clock_error_seconds: self.jobs.clock_error(),
             config_error: self.jobs.refusal.borrow().clone(),

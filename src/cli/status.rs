@@ -10,6 +10,7 @@ use super::{job, print};
 use crate::election::Reason;
 use crate::members::Member;
 use crate::schedule::between;
+use crate::shards::rules::SetStatus;
 use crate::status::Status;
 use crate::{clock, text};
 
@@ -109,6 +110,8 @@ fn describe(status: &Status, members: Option<&[Member]>, now: Option<Timestamp>)
     lines.extend(
         status.locks.oldest.iter().map(|lock| format!("  {}{}, token {}", lock.name, age(lock.held_ms), lock.token)),
     );
+    lines.push(format!("Shards    {} owned here", status.shards.iter().map(|set| set.owned).sum::<usize>()));
+    lines.extend(status.shards.iter().map(describe_set));
     lines.push(format!("Jobs      {}", status.jobs.len()));
     lines.extend(status.jobs.iter().map(|job| format!("  {}", job::summary(job))));
     lines.extend(
@@ -118,6 +121,15 @@ fn describe(status: &Status, members: Option<&[Member]>, now: Option<Timestamp>)
     );
     lines.extend(status.config_error.iter().map(|error| format!("Config    the old jobs stay: {error}")));
     lines.join("\n")
+}
+
+fn describe_set(set: &SetStatus) -> String {
+    let remark = match set.callers {
+        0 => ", as nothing here asks",
+        _ if set.refused => ", and this pod asks for another count",
+        _ => "",
+    };
+    format!("  {}: {} of {}{remark}", set.name, set.owned, set.count.0)
 }
 
 fn describe_member(member: &Member) -> String {

@@ -1,6 +1,6 @@
 # Adds the sidecar to pods annotated tenure/inject: "true", for charts that cannot be changed.
 # The Secret tenure, in the pod's namespace, holds the Redis URL under the key url.
-# This is for Kubernetes 1.36 and later. docs/kubernetes.md has the command for 1.34 and 1.35.
+# This is for Kubernetes 1.36 and later. docs/recipes.md has the command for 1.34 and 1.35.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:

@@ -57,7 +57,7 @@ def chart(tmp_path: Path) -> Path:
 
 @pytest.fixture
 def injector(shop: Namespace) -> Iterator[None]:
-    """The injector, for this namespace only, in the version that docs/kubernetes.md gives for Kubernetes 1.34."""
+    """The injector, for this namespace only, in the version that docs/recipes.md gives for Kubernetes 1.34."""
     rewrite = documented("&beta1").removesuffix(" | kubectl apply -f -\n")
     text = subprocess.check_output(rewrite, shell=True, cwd=ROOT, text=True)
     objects = parsed(re.sub("tenure-(injector|sidecar)", shop.name, text))

@@ -1,4 +1,4 @@
-"""Each way to add the sidecar to a chart that the user does not own, as docs/kubernetes.md gives it."""
+"""Each way to add the sidecar to a chart that the user does not own, as docs/recipes.md gives it."""
 
 import os
 import re
@@ -22,8 +22,9 @@ INJECT = {"tenure/inject": "true"}
 
 
 def documented(text: str) -> str:
-    """The one example in docs/kubernetes.md that holds `text`."""
-    examples = re.findall(r"^```\w+\n(.*?)^```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL | re.MULTILINE)
+    """The one example on the pages about Kubernetes that holds `text`."""
+    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ["kubernetes", "recipes", "standby"])
+    examples = re.findall(r"^```\w+\n(.*?)^```", pages, re.DOTALL | re.MULTILINE)
     [found] = [example for example in examples if text in example]
     return str(found)
 

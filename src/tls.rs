@@ -34,11 +34,19 @@ pub fn trusting(
     ca_file: Option<Certificates>,
     verification: &Verification,
 ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    trusting_with(crypto(), ca_file, verification)
+}
+
+pub fn trusting_with(
+    crypto: CryptoProvider,
+    ca_file: Option<Certificates>,
+    verification: &Verification,
+) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     let verifier: Arc<dyn ServerCertVerifier> = match verification {
         Verification::Skipped => Arc::new(AnyCertificate),
         Verification::Required { url_hosts } => Arc::new(Verifier::new(ca_file, url_hosts.clone())),
     };
-    ClientConfig::builder_with_provider(Arc::new(crypto()))
+    ClientConfig::builder_with_provider(Arc::new(crypto))
         .with_safe_default_protocol_versions()
         .expect("the provider has suites for these versions")
         .dangerous()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{PushInfo, RedisConnectionInfo};
+use rustls::HandshakeKind;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::UnboundedSender;
@@ -129,8 +130,13 @@ impl Dialer {
         let name = self.server_name.as_ref().unwrap_or(&address.host);
         let name = ServerName::try_from(name.clone())
             .map_err(|cause| Error::Tls(format!("{cause}; set --redis-server-name to a host name")))?;
-        let stream = TlsConnector::from(config.clone()).connect(name, stream).await;
-        let connection = Connection::open(stream.map_err(tls::explain)?, peer, info, pushes.cloned()).await?;
+        let stream = TlsConnector::from(config.clone()).connect(name, stream).await.map_err(tls::explain)?;
+        let is_resumed = stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed);
+        let showed_certificate = config.client_auth_cert_resolver.has_certs() && !is_resumed;
+        let connection = Connection::open(stream, peer, info, pushes.cloned()).await?;
+        if !showed_certificate {
+            return Ok(connection);
+        }
         // TLS 1.3 refuses a client certificate only after the handshake. Any answer shows it did not.
         match connection.query::<redis::Value>(&redis::cmd("PING")).await {
             Err(error @ (Error::Tls(_) | Error::Closed)) => Err(error),

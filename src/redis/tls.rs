@@ -4,6 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use rustls::ClientConfig;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -12,11 +14,17 @@ use super::secrets::Pems;
 pub(super) use crate::tls::Verification;
 use crate::tls::{self, Fault};
 
+/// The library offers P-384 first, which makes each check cost Redis's one thread five times as much as X25519.
+/// A server that insists on P-384 still gets it.
+fn light_on_the_server() -> CryptoProvider {
+    CryptoProvider { kx_groups: vec![X25519, SECP256R1, SECP384R1], ..tls::crypto() }
+}
+
 /// With no CA file, this reads the system's roots.
 pub(super) fn client_config(pems: &Pems, verification: &Verification) -> Result<Arc<ClientConfig>, Error> {
     let certificates = |pem: &[u8], flag| tls::certificates(pem, flag).map_err(Error::File);
     let ca_file = pems.ca.as_deref().map(|pem| certificates(pem, "--redis-ca-file")).transpose()?;
-    let builder = tls::trusting(ca_file, verification);
+    let builder = tls::trusting_with(light_on_the_server(), ca_file, verification);
     let Some((certificate, key)) = &pems.identity else {
         return Ok(Arc::new(builder.with_no_client_auth()));
     };

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
+use std::sync::mpsc::{Receiver, channel};
 
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -11,7 +12,7 @@ use crate::commands::{all_explain, check};
 use crate::security::issue;
 use crate::support::agent::{Agent, outcome};
 use crate::support::redis::Redis;
-use crate::support::{Port, Signal, until};
+use crate::support::{PATIENCE, Port, Signal, until};
 
 const SKIP: [&str; 2] = ["--redis-skip-verify", "true"];
 
@@ -153,4 +154,68 @@ fn the_wrong_scheme_is_named_whether_the_server_hangs_up_or_stays_silent() {
     all_explain(&["--redis", &server.url.replace("rediss:", "redis:")], "rediss://");
     all_explain(&["--redis", &format!("redis://127.0.0.1:{}", silent.number)], "this port speaks TLS");
     all_explain(&["--redis", &server.redis.url().replace("redis:", "rediss:")], "does not speak TLS");
+}
+
+/// Passes connections on to `server`, and gives the first bytes that it sends on each, which are in the clear.
+fn overhear_hellos(server: u16) -> (Port, Receiver<Vec<u8>>) {
+    let (port, (heard, hellos)) = (Port::reserve(), channel());
+    let listener = port.listen();
+    let serve = move |mut client: TcpStream| {
+        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server))?;
+        let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+        std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(std::net::Shutdown::Write)));
+        let mut hello = vec![0; 65_536];
+        let length = server.read(&mut hello)?;
+        client.write_all(&hello[..length])?;
+        let _ = heard.send(hello[..length].to_vec());
+        std::io::copy(&mut server, &mut client)
+    };
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let serve = serve.clone();
+            std::thread::spawn(move || serve(client));
+        }
+    });
+    (port, hellos)
+}
+
+/// What the server says to the new connections of a settled leader.
+fn hellos_to_checks(config: &str) -> Vec<Vec<u8>> {
+    let files = Certificates::new();
+    issue(files.0.path(), "server");
+    let server = files.serve("server", config);
+    let (front, hellos) = overhear_hellos(server.port.number);
+    let url = format!("rediss://localhost:{}", front.number);
+    let agent = Agent::with("a", &["--redis", &url, "--redis-ca-file", &files.path("server-ca.pem")]);
+    agent.await_term();
+    hellos.try_iter().for_each(drop);
+    server.redis.run("CONFIG RESETSTAT");
+    let hellos = (0..3).map(|_| hellos.recv_timeout(PATIENCE).unwrap()).collect();
+    assert!(!server.redis.get::<String>("INFO commandstats").contains("cmdstat_ping"), "a check sends no PING");
+    hellos
+}
+
+fn holds(bytes: &[u8], part: &[u8]) -> bool {
+    bytes.windows(part.len()).any(|window| window == part)
+}
+
+#[test]
+fn a_check_resumes_tls_1_3_with_a_cheap_key_exchange() {
+    const VERSION_1_3: [u8; 6] = [0, 43, 0, 2, 3, 4];
+    const FIRST_PRE_SHARED_KEY: [u8; 6] = [0, 41, 0, 2, 0, 0];
+    const X25519_KEY_SHARE: [u8; 6] = [0, 51, 0, 36, 0, 29];
+    for hello in hellos_to_checks("") {
+        for extension in [VERSION_1_3, FIRST_PRE_SHARED_KEY, X25519_KEY_SHARE] {
+            assert!(holds(&hello, &extension), "{extension:?} is not in {hello:?}");
+        }
+    }
+}
+
+#[test]
+fn a_check_resumes_tls_1_2_where_the_server_has_no_other() {
+    const CHANGE_CIPHER_SPEC: [u8; 6] = [20, 3, 3, 0, 1, 1];
+    for hello in hellos_to_checks("tls-protocols TLSv1.2") {
+        assert!(!holds(&hello, b"server CA"), "the certificate was sent again");
+        assert!(holds(&hello, &CHANGE_CIPHER_SPEC), "{hello:?}");
+    }
 }

@@ -26,6 +26,13 @@ enum Contact {
     Failed,
 }
 
+/// The node that serves the slot.
+pub(super) struct Owner {
+    pub address: Address,
+    /// Another node said so.
+    pub is_witnessed: bool,
+}
+
 pub(super) struct Cluster {
     key: String,
     seeds: Vec<Address>,
@@ -42,7 +49,7 @@ impl Cluster {
     }
 
     /// Asks nodes other than the one `in_use`, which would be the last to hear that it was replaced.
-    pub async fn locate(self: &Rc<Self>, in_use: Option<&Address>) -> Result<Address, Error> {
+    pub async fn locate(self: &Rc<Self>, in_use: Option<&Address>) -> Result<Owner, Error> {
         let mut others: Vec<_> = self.nodes.borrow().iter().filter(|node| Some(*node) != in_use).cloned().collect();
         others.sort_by_key(|node| self.contact(node));
         others.truncate(ASKED_AT_ONCE);
@@ -66,7 +73,7 @@ impl Cluster {
     }
 
     /// Returns the first answer. The questions go on if nobody waits, so that a slow node is found to answer.
-    async fn ask_any(self: &Rc<Self>, nodes: &[Address]) -> Result<Address, Error> {
+    async fn ask_any(self: &Rc<Self>, nodes: &[Address]) -> Result<Owner, Error> {
         let ask = |node: &Address| {
             let (cluster, node) = (self.clone(), node.clone());
             spawn_local(async move { cluster.ask(&node).await })
@@ -94,14 +101,14 @@ impl Cluster {
         self.contacts.borrow().get(node).copied().unwrap_or(Contact::Untried)
     }
 
-    async fn ask(&self, node: &Address) -> Result<Address, Error> {
+    async fn ask(&self, node: &Address) -> Result<Owner, Error> {
         let owner = self.ask_for_the_owner(node).await;
         let contact = if owner.is_ok() { Contact::Answered } else { Contact::Failed };
         self.contacts.borrow_mut().insert(node.clone(), contact);
         owner
     }
 
-    async fn ask_for_the_owner(&self, node: &Address) -> Result<Address, Error> {
+    async fn ask_for_the_owner(&self, node: &Address) -> Result<Owner, Error> {
         let mut pipeline = redis::pipe();
         pipeline.cmd("HLEN").arg(&self.key).cmd("CLUSTER").arg("SLOTS");
         let mut values = Err(Error::Timeout);
@@ -116,8 +123,8 @@ impl Cluster {
         }
         let [reached, slots] = values?.try_into().map_err(|_| Error::Garbled)?;
         let owner = match parse::<Value>(reached) {
-            Ok(_) | Err(Error::Moving(_)) => node.clone(),
-            Err(Error::Moved(owner)) => beside(owner, node),
+            Ok(_) | Err(Error::Moving(_)) => Owner { address: node.clone(), is_witnessed: false },
+            Err(Error::Moved(owner)) => Owner { address: beside(owner, node), is_witnessed: true },
             Err(error) => return Err(error),
         };
         self.learn(node, slots);

@@ -53,9 +53,21 @@ impl Connection {
         self.query::<Value>(redis::cmd("SUBSCRIBE").arg(channel)).await.map(drop)
     }
 
+    /// Whether the server has the address that was dialled as its own, so that no Service or proxy is between.
+    pub async fn is_direct(&self) -> bool {
+        let Ok(client) = self.query::<String>(redis::cmd("CLIENT").arg("INFO")).await else { return false };
+        let own_address = client.split_whitespace().find_map(|field| field.strip_prefix("laddr="));
+        own_address.and_then(|address| address.parse().ok()) == Some(self.peer)
+    }
+
     /// One section of `INFO`, or none where that is not to be had.
     pub async fn info(&self, section: &str) -> Result<Option<Info>, Error> {
-        match self.query(redis::cmd("INFO").arg(section)).await {
+        self.info_sections(&[section]).await
+    }
+
+    /// Before Redis 7, a server takes only one section.
+    pub async fn info_sections(&self, sections: &[&str]) -> Result<Option<Info>, Error> {
+        match self.query(redis::cmd("INFO").arg(sections)).await {
             Ok(text) => Ok(Some(Info(text))),
             Err(Error::Denied(_)) => Ok(None),
             // A proxy may not know the command, or the section.

@@ -95,6 +95,21 @@ impl Reading {
         Ok(reading)
     }
 
+    /// The same as [`Self::take`] of every kind, in one command fewer. Not every server can answer it.
+    pub async fn take_all_briefly(connection: &Connection, route: &Route) -> Result<Self, Error> {
+        let sections: Vec<_> = Evidence::ALL.into_iter().filter_map(Evidence::section).collect();
+        let (info, mut reading) = tokio::try_join!(
+            connection.info_sections(&sections),
+            Self::take(&[Evidence::Fingerprint], connection, route)
+        )?;
+        if let Some(info) = info {
+            for id in Evidence::IN_INFO {
+                reading.set(id, id.in_info(&info)?);
+            }
+        }
+        Ok(reading)
+    }
+
     pub fn get(&self, kind: Evidence) -> Option<&str> {
         self.0.get(&kind).map(String::as_str)
     }
@@ -127,6 +142,11 @@ impl Identity {
     /// The kinds that count. With none, a failover can go unseen.
     pub fn evidence(&self) -> Vec<Evidence> {
         Evidence::ALL.into_iter().filter(|kind| self.counts(*kind)).collect()
+    }
+
+    /// As a real Redis does. A proxy that answers for one seldom passes all of it on.
+    pub fn shows_all_evidence(&self) -> bool {
+        Evidence::ALL.into_iter().all(|kind| self.counts(kind))
     }
 
     /// The id to read after each call.

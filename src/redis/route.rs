@@ -13,6 +13,8 @@ pub(super) struct Route {
     pub asking: bool,
     /// Sentinel's number for its choice of this primary.
     pub config_epoch: Option<u64>,
+    /// The sentinels or another Cluster node named this address, as they would name another after a failover.
+    pub is_witnessed: bool,
 }
 
 impl Route {

@@ -1,6 +1,7 @@
 //! One `--redis` URL: whichever server is its primary at the moment.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use redis::PushInfo;
@@ -80,13 +81,20 @@ impl Server {
         self.cluster.get_or_init(|| Cluster::new(self.key.clone(), self.target.hosts.clone(), self.dialer.clone()))
     }
 
-    /// The primary's address, and Sentinel's number for that choice.
-    async fn locate(&self, in_use: Option<&Address>) -> Result<(Address, Option<u64>), Error> {
-        match &self.sentinels {
-            Some(sentinels) => sentinels.locate().await.map(|primary| (primary.address, Some(primary.config_epoch))),
-            None if self.is_cluster() => Ok((self.cluster().locate(in_use).await?, None)),
-            None => Ok((self.target.hosts[0].clone(), None)),
-        }
+    /// The way to the primary, but for a slot that is on the move.
+    async fn locate(&self, in_use: Option<&Address>) -> Result<Route, Error> {
+        let (address, config_epoch, is_witnessed) = match &self.sentinels {
+            Some(sentinels) => {
+                let primary = sentinels.locate().await?;
+                (primary.address, Some(primary.config_epoch), true)
+            }
+            None if self.is_cluster() => {
+                let owner = self.cluster().locate(in_use).await?;
+                (owner.address, None, owner.is_witnessed)
+            }
+            None => (self.target.hosts[0].clone(), None, false),
+        };
+        Ok(Route { address, key: self.key.clone(), asking: false, config_epoch, is_witnessed })
     }
 
     /// Asks every known sentinel or Cluster node, and returns those that do not answer.
@@ -138,14 +146,11 @@ impl Server {
 
     async fn route(&self) -> Result<Route, Error> {
         let current = self.session();
-        let (owner, config_epoch) = self.locate(current.as_ref().map(|session| &session.route.address)).await?;
-        self.moving.borrow_mut().take_if(|(from, _)| *from != owner);
-        let moved_to = self.moving.borrow().as_ref().map(|(_, to)| to.clone());
-        Ok(Route {
-            asking: moved_to.is_some(),
-            address: moved_to.unwrap_or(owner),
-            key: self.key.clone(),
-            config_epoch,
+        let to_owner = self.locate(current.as_ref().map(|session| &session.route.address)).await?;
+        self.moving.borrow_mut().take_if(|(from, _)| *from != to_owner.address);
+        Ok(match &*self.moving.borrow() {
+            Some((_, to)) => Route { address: to.clone(), asking: true, is_witnessed: false, ..to_owner },
+            None => to_owner,
         })
     }
 
@@ -155,6 +160,9 @@ impl Server {
             self.surveyor.forget_server();
         }
         if let Some(session) = self.session() {
+            if route.is_witnessed && self.needs_no_new_connection(&session, route).await? {
+                return Ok(session);
+            }
             // An old connection outlives a change of what its address leads to, so only a new one can tell.
             let fresh = self.dialer.dial(&route.address, None).await?;
             if timeout(self.dialer.timeout, session.is_reached_by(&fresh)).await?? {
@@ -164,6 +172,13 @@ impl Server {
             self.surveyor.forget_server();
         }
         self.open(route).await.map(Rc::new)
+    }
+
+    /// A failure on the old connection settles nothing: the server may have restarted, and take a new one at once.
+    async fn needs_no_new_connection(&self, session: &Session, route: &Route) -> Result<bool, Error> {
+        let [ip, ..] = self.dialer.resolve(&route.address).await?[..] else { return Ok(false) };
+        let answer = session.still_answers_at(SocketAddr::new(ip, route.address.port));
+        Ok(matches!(timeout(self.dialer.timeout / 4, answer).await, Ok(Ok(true))))
     }
 
     async fn open(&self, route: &Route) -> Result<Session, Error> {

@@ -1,8 +1,10 @@
 //! The connection that carries calls to one primary, with what is known of that server's identity.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::net::SocketAddr;
 
 use redis::{PushInfo, Value};
+use tokio::sync::OnceCell;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::timeout;
 
@@ -63,6 +65,10 @@ pub(super) struct Session {
     identity: RefCell<Identity>,
     /// The script has yet to be told that this may be another server, and could not notice that by itself.
     unproven: Cell<bool>,
+    /// Until the server shows that it cannot give both ids in one `INFO`.
+    reads_briefly: Cell<bool>,
+    /// Asked once, by the first check that needs to know.
+    is_direct: OnceCell<bool>,
 }
 
 /// How one run of the script ended.
@@ -82,6 +88,8 @@ impl Session {
             route,
             hears_hints,
             unproven: Cell::new(!has_info || !identity.is_kept_by_the_script()),
+            reads_briefly: Cell::new(true),
+            is_direct: OnceCell::new(),
             identity: RefCell::new(identity),
         }
     }
@@ -93,9 +101,33 @@ impl Session {
     /// Whether `fresh`, a new connection to the primary's address, reaches this session's server.
     pub async fn is_reached_by(&self, fresh: &Connection) -> Result<bool, Error> {
         let evidence = self.identity().evidence();
-        let (reading, same_hash) =
-            tokio::try_join!(Reading::take(&evidence, fresh, &self.route), self.may_share_its_hash_with(fresh))?;
+        let (reading, same_hash) = tokio::try_join!(self.read(&evidence, fresh), self.may_share_its_hash_with(fresh))?;
         Ok(same_hash && self.identity().agrees_on(&evidence, &reading))
+    }
+
+    async fn read(&self, evidence: &[Evidence], fresh: &Connection) -> Result<Reading, Error> {
+        if self.reads_briefly.get() && evidence == Evidence::ALL {
+            let reading = Reading::take_all_briefly(fresh, &self.route).await?;
+            if Evidence::IN_INFO.into_iter().all(|id| reading.get(id).is_some()) {
+                return Ok(reading);
+            }
+            self.reads_briefly.set(false);
+        }
+        Reading::take(evidence, fresh, &self.route).await
+    }
+
+    /// Whether the server has `peer` as its own address, and answers there with its history unbroken.
+    /// A new connection to `peer` could then reach no other.
+    pub async fn still_answers_at(&self, peer: SocketAddr) -> Result<bool, Error> {
+        if peer != self.connection.peer || !self.identity().shows_all_evidence() {
+            return Ok(false);
+        }
+        if !*self.is_direct.get_or_init(|| self.connection.is_direct()).await {
+            return Ok(false);
+        }
+        let evidence = [Evidence::ReplicationId];
+        let reading = Reading::take(&evidence, &self.connection, &self.route).await?;
+        Ok(self.identity().agrees_on(&evidence, &reading))
     }
 
     /// Two servers can have one fingerprint, so with no id from `INFO` the hash itself must show it.

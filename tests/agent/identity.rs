@@ -1,5 +1,7 @@
 //! Failovers that a proxy hides, and servers that cannot be told apart.
 
+use std::collections::BTreeMap;
+
 use crate::commands::{all_explain, check};
 use crate::security::restricted;
 use crate::support::agent::Agent;
@@ -154,6 +156,35 @@ fn a_check_notices_another_server_by_whatever_evidence_there_is() {
         let _group = Group::with(1, &["--redis", &balancer.url()]);
         balancer.point_at(&proxies[1].port);
         until("the leader to move", || servers[1].get("HEXISTS tenure:{test} leader"));
+    }
+}
+
+#[test]
+fn a_check_takes_one_connection_and_two_commands_where_info_takes_two_sections() {
+    let redis = Redis::start();
+    let info_commands = if redis.try_run::<String>(&["INFO", "server", "replication"]).is_ok() { 1 } else { 2 };
+    let group = Group::with(1, &["--redis", &redis.url()]);
+    group.is_undisturbed();
+    let mut monitor = redis.connect().unwrap();
+    redis::cmd("MONITOR").exec(&mut monitor).unwrap();
+    // A line is `TIME [DB CLIENT] "COMMAND" ...`.
+    let mut next_command = || {
+        let line: String = redis::from_redis_value(monitor.recv_response().unwrap()).unwrap();
+        let words: Vec<_> = line.split(' ').map(String::from).collect();
+        (words[2].clone(), words[3].clone())
+    };
+    let mut by_client = BTreeMap::<String, Vec<String>>::new();
+    let mut checks = Vec::new();
+    while checks.len() < 4 {
+        let (client, command) = next_command();
+        if command == "\"EVAL\"" {
+            checks.push(client.clone());
+        }
+        by_client.entry(client).or_default().push(command);
+    }
+    // The first and the last may have been seen only in part.
+    for check in &checks[1..3] {
+        assert_eq!(by_client[check].len(), info_commands + 1, "{:?}", by_client[check]);
     }
 }
 

@@ -6,7 +6,7 @@ use crate::support::group::Group;
 use crate::support::redis::Redis;
 use crate::support::relay::Relay;
 use crate::support::topology::{Cluster, ClusterWithSilentNode, Sentinels};
-use crate::support::{Signal, together, until};
+use crate::support::{Port, Signal, together, until};
 use crate::{locks, once};
 
 fn serves_locks_and_claims(agents: &[Agent]) {
@@ -19,6 +19,50 @@ fn serves_locks_and_claims(agents: &[Agent]) {
 
 fn has_leader(redis: &Redis) -> bool {
     redis.try_run(&["HEXISTS", "tenure:{test}", "leader"]).unwrap_or(false)
+}
+
+/// How many connections a settled group opens to `primary` over several renewals.
+fn connections_at_rest(group: &Group, primary: &Redis) -> u64 {
+    // Of its own, as every other way of asking opens a connection.
+    let mut asker = primary.connect().unwrap();
+    let mut count = || {
+        let stats: redis::InfoDict = redis::cmd("INFO").arg("stats").query(&mut asker).unwrap();
+        stats.get::<u64>("total_connections_received").unwrap()
+    };
+    group.is_undisturbed();
+    let before = count();
+    group.is_undisturbed();
+    count() - before
+}
+
+#[test]
+fn sentinel_needs_no_new_connection_at_rest_unless_the_acl_hides_the_servers_address() {
+    let set = Sentinels::start("");
+    let login = |rule| crate::security::restricted(&set.servers[0], rule);
+    let url = set.url().replace("//", "//tenure:PASSWORD@");
+    login("+client|info");
+    assert_eq!(connections_at_rest(&Group::with(2, &["--redis", &url]), &set.servers[0]), 0);
+    login("-client");
+    assert!(connections_at_rest(&Group::with(2, &["--redis", &url]), &set.servers[0]) > 0);
+}
+
+#[test]
+fn cluster_needs_no_new_connection_at_rest() {
+    let cluster = Cluster::start();
+    assert_eq!(connections_at_rest(&Group::with(2, &["--redis", &cluster.url()]), &cluster.nodes[0]), 0);
+}
+
+/// As when each Redis pod is announced by a Service, and one is replaced while it still runs.
+#[test]
+fn sentinel_a_leader_follows_an_announced_address_that_comes_to_lead_elsewhere() {
+    let servers = [Redis::start(), Redis::start()];
+    let service = Relay::to(&servers[0].port);
+    let config = format!("sentinel monitor main 127.0.0.1 {} 1", service.port.number);
+    let sentinel = Redis::launch(Port::reserve(), &config, &["--sentinel"], false);
+    let group = Group::with(1, &["--redis", &format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port.number)]);
+    group.is_undisturbed();
+    service.point_at(&servers[1].port);
+    until("the leader to move", || has_leader(&servers[1]));
 }
 
 #[test]

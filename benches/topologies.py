@@ -1,4 +1,4 @@
-"""Each kind of Redis. A function starts its servers, and returns them with the agent's flags."""
+"""Each kind of Redis. A function starts its servers, and returns those that agents ask, with the agent's flags."""
 
 import subprocess
 from collections.abc import Callable
@@ -28,10 +28,10 @@ def plain(count: int, lab: Lab) -> Started:
     return servers, [f"--redis={server.url}" for server in servers]
 
 
-def tls(lab: Lab) -> Started:
+def tls(lab: Lab, protocols: str = "TLSv1.2 TLSv1.3") -> Started:
     certificate(lab.folder)
     port, files = lab.port(), f"tls-cert-file {lab.folder}/tls.crt\ntls-key-file {lab.folder}/tls.key"
-    server = lab.redis(f"tls-port {port}\ntls-auth-clients no\n{files}")
+    server = lab.redis(f'tls-port {port}\ntls-auth-clients no\ntls-protocols "{protocols}"\n{files}')
     return [server], [f"--redis=rediss://127.0.0.1:{port}", f"--redis-ca-file={lab.folder}/ca.crt"]
 
 
@@ -40,7 +40,7 @@ def sentinel(lab: Lab) -> Started:
     lab.redis(f"replicaof 127.0.0.1 {primary.port}")
     sentinels = [lab.redis(f"sentinel monitor main 127.0.0.1 {primary.port} 2", "--sentinel") for _ in range(3)]
     eventually("the sentinels", lambda: all("sentinels=3" in one.run("INFO") for one in sentinels))
-    return [primary], [f"--redis=redis+sentinel://127.0.0.1:{sentinels[0].port}/main"]
+    return [primary, *sentinels], [f"--redis=redis+sentinel://127.0.0.1:{sentinels[0].port}/main"]
 
 
 def cluster(lab: Lab) -> Started:

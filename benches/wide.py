@@ -64,7 +64,9 @@ def every_interface(_: Lab) -> None:
     for name, start in TOPOLOGIES.items():
         with Lab() as lab:
             servers, flags = start(lab)
-            clients = [redis.Redis("127.0.0.1", server.port) for server in servers]
+            clients = [
+                redis.Redis("127.0.0.1", server.port) for server in servers if "--sentinel" not in server.command
+            ]
             agent, newcomer = leader([lab.agent("a", *flags)]), lab.agent("b", *flags)
             for claims in [10, 100_000]:
                 for client in clients:

@@ -11,7 +11,7 @@ from support import ROOT, TOOLS
 
 DRIVERS = Path(__file__).parent / "drivers"
 GO = TOOLS / "go/bin/go"
-JAVA_CLIENT = ROOT / "clients/java/src/main/java/tenure/Tenure.java"
+JAVA_CLIENT = sorted(ROOT.glob("clients/java/src/main/java/tenure/*.java"))
 
 
 def run(*command: object, folder: Path) -> None:
@@ -34,7 +34,7 @@ def node(folder: Path) -> list[object]:
 
 
 def java(folder: Path) -> list[object]:
-    run("javac", "-d", ".", JAVA_CLIENT, DRIVERS / "JavaDriver.java", folder=folder)
+    run("javac", "-d", ".", *JAVA_CLIENT, DRIVERS / "JavaDriver.java", folder=folder)
     return ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", folder, "JavaDriver"]
 
 

@@ -56,7 +56,7 @@ def test_curl_does_the_nightly_work_on_one_pod(pods: list[Agent]) -> None:
 def test_spring_warms_the_cache_once_for_each_time(lab: Lab, pods: list[Agent]) -> None:
     path = ":".join([str(lab.folder), *(f"/usr/share/java/{jar}.jar" for jar in SPRING)])
     languages.run(
-        "javac", "-cp", path, "-d", ".", languages.JAVA_CLIENT, EXAMPLES / "WarmCache.java", folder=lab.folder
+        "javac", "-cp", path, "-d", ".", *languages.JAVA_CLIENT, EXAMPLES / "WarmCache.java", folder=lab.folder
     )
     java = ["java", "-XX:TieredStopAtLevel=1", "-cp", path, "-Dwarm-up.cron=* * * * * *"]
     apps = [start(lab, pod, *java, "WarmCache") for pod in pods]

@@ -4,14 +4,10 @@ import static java.lang.System.Logger.Level.ERROR;
 import static java.lang.System.Logger.Level.WARNING;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.io.BufferedReader;
 import java.io.IOException;
-import java.io.InputStreamReader;
-import java.net.InetSocketAddress;
 import java.net.SocketTimeoutException;
 import java.net.URI;
 import java.net.URLEncoder;
-import java.nio.channels.SocketChannel;
 import java.time.Duration;
 import java.time.Instant;
 import java.time.ZoneId;
@@ -27,8 +23,6 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
-import java.util.regex.Matcher;
-import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 
 /**
@@ -39,7 +33,7 @@ import java.util.stream.Collectors;
 public final class Tenure {
     // All in milliseconds.
     private static final long TIMEOUT = 60_000; // For Redis to be able to tell. It outlasts a failover.
-    private static final long SLACK = 5000; // For the agent to answer, beyond any time that it was told to wait.
+    static final long SLACK = 5000; // For the agent to answer, beyond any time that it was told to wait.
     private static final long RESTART = 5000; // For an agent that is down to come back.
     private static final long RECONNECT = 250;
     private static final long POLL = 1000; // The longest that an idle worker takes to stop.
@@ -614,10 +608,10 @@ public final class Tenure {
     }
 
     /** It is worth asking again. */
-    private static final class NoAnswer extends UnavailableException {
+    static final class NoAnswer extends UnavailableException {
         private static final long serialVersionUID = 1;
 
-        private NoAnswer(String message, Throwable cause) {
+        NoAnswer(String message, Throwable cause) {
             super(message, null, cause);
         }
     }
@@ -681,90 +675,6 @@ public final class Tenure {
         }
     }
 
-    /**
-     * One request on a socket of its own. The connection is the lease, and the JDK's HTTP clients can neither time a
-     * body's reads nor close one at once. Under HTTP/1.0 a body is simply all that follows the headers.
-     */
-    private static final class Exchange implements AutoCloseable {
-        private final SocketChannel channel;
-        private final BufferedReader lines;
-        private final long sent;
-        private final int status;
-
-        Exchange(URI agent, String request, long limit) {
-            SocketChannel opened = null;
-            try {
-                // A channel heeds an interruption, and knows nothing of proxy settings.
-                channel = opened = SocketChannel.open();
-                var socket = channel.socket();
-                int port = agent.getPort() < 0 ? 80 : agent.getPort();
-                socket.connect(new InetSocketAddress(agent.getHost(), port), clamp(limit));
-                lines = new BufferedReader(new InputStreamReader(socket.getInputStream(), UTF_8));
-                sent = now();
-                socket.getOutputStream().write(request.getBytes(UTF_8));
-                status = Integer.parseInt(readLine(limit).split(" ")[1]);
-                while (!readLine(SLACK).isEmpty()) {
-                    // The body has all that the headers do.
-                }
-            } catch (IOException | NumberFormatException | ArrayIndexOutOfBoundsException cause) {
-                close(opened);
-                throw new NoAnswer("no agent answers at " + agent.getRawAuthority() + ": " + cause, cause);
-            }
-        }
-
-        String readLine(long limit) throws IOException {
-            channel.socket().setSoTimeout(clamp(limit));
-            return Optional.ofNullable(lines.readLine()).orElseThrow(() -> new IOException("it hung up"));
-        }
-
-        Answer body() {
-            try {
-                return Answer.of(status == 204 ? null : status < 300 ? readLine(SLACK) : lines.readLine());
-            } catch (IOException cause) {
-                throw new NoAnswer("the agent's answer broke off", cause);
-            }
-        }
-
-        private static int clamp(long limit) {
-            return (int) Math.max(1, Math.min(limit, Integer.MAX_VALUE));
-        }
-
-        @Override
-        public void close() {
-            close(channel);
-        }
-
-        private static void close(SocketChannel channel) {
-            try (channel) {
-                // Another thread may be reading, and then a close alone reaches the agent a moment late.
-                if (channel != null) {
-                    channel.shutdownOutput();
-                }
-            } catch (IOException | IllegalStateException closed) {
-                // It has closed already, or never connected.
-            }
-        }
-    }
-
-    /** A JSON object with no nesting, as all of these answers are. */
-    private record Answer(Map<String, String> fields) {
-        private static final Pattern FIELD = Pattern.compile("\"(\\w+)\":(?:\"((?:[^\"\\\\]++|\\\\.)*+)\"|(\\d+))");
-        private static final Pattern ESCAPE = Pattern.compile("\\\\([\"\\\\])");
-
-        static Answer of(String json) {
-            var fields = new HashMap<String, String>();
-            for (Matcher field = FIELD.matcher(json == null ? "" : json); field.find(); ) {
-                var text = field.group(2);
-                fields.put(field.group(1), text == null ? field.group(3) : ESCAPE.matcher(text).replaceAll("$1"));
-            }
-            return new Answer(fields);
-        }
-
-        String text(String name) { return fields.get(name); }
-
-        long number(String name) { return Long.parseLong(fields.getOrDefault(name, "0")); }
-    }
-
     private static String path(String kind, String name) {
         return "/" + kind + "/" + encode(name);
     }
@@ -781,7 +691,7 @@ public final class Tenure {
         }
     }
 
-    private static long now() {
+    static long now() {
         return Math.floorDiv(System.nanoTime(), 1_000_000);
     }
 }

@@ -52,6 +52,10 @@ type answer struct {
 	Attempt               int
 	IdempotencyKey        string `json:"idempotency_key"`
 	Error, Reason, Holder string
+	Shards                []struct {
+		Shard int
+		Token int64
+	}
 }
 
 // Unlike the default one, this has no proxy.

@@ -9,6 +9,7 @@ import (
 // LockOptions may be empty.
 type LockOptions struct {
 	Wait    time.Duration // How long to wait for the holder. By default not at all.
+	Limit   int           // How many callers can hold it at once. If the name is in use with another limit, that is ErrInvalid.
 	Lease   time.Duration // The longest stall that the lock outlasts, and how long it stays taken if this pod dies.
 	Timeout time.Duration // How long to wait beyond Wait while Redis cannot tell. By default a minute.
 }
@@ -33,6 +34,6 @@ func WithLock(ctx context.Context, name string, options LockOptions, work func(c
 func take(ctx context.Context, name string, options LockOptions) (*Hold, error) {
 	call := request{path: pathOf("locks", name), limit: options.Wait + options.Timeout + slack}
 	call.params = params{"hold": true, "guarded": true, "wait": options.Wait, "lease": options.Lease,
-		"timeout": options.Timeout}
+		"timeout": options.Timeout, "limit": options.Limit}
 	return fresh(call.hold(ctx))
 }

@@ -1,4 +1,4 @@
-// Package tenure gets locks, claims, leadership and jobs from the Tenure agent in this pod.
+// Package tenure gets locks, claims, leadership, jobs and shards from the Tenure agent in this pod.
 //
 // The agent is at TENURE_URL, by default http://localhost:4040.
 package tenure
@@ -25,12 +25,13 @@ var (
 	ErrTaken = errors.New("tenure: taken")
 	// ErrUnavailable means that nobody can tell, as the agent or Redis is away.
 	ErrUnavailable = errors.New("tenure: cannot tell")
-	// ErrLost means that the lock, the run or the leadership is no longer held, so the work must stop.
+	// ErrLost means that the lock, the run, the shard or the leadership is no longer held, so the work must stop.
 	ErrLost = errors.New("tenure: the lease was lost")
 	// ErrInvalid means a mistake in the request, such as a wrong cron expression.
 	ErrInvalid = errors.New("tenure: invalid request")
 
 	errNoAnswer = fmt.Errorf("%w: no answer from the agent", ErrUnavailable)
+	errLate     = fmt.Errorf("%w in time", errNoAnswer)
 )
 
 // Refusal is a no from the agent. Get it with errors.As.

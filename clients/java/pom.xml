@@ -4,7 +4,7 @@
   <groupId>tenure</groupId>
   <artifactId>tenure-client</artifactId>
   <version>0.1.0</version>
-  <description>Locks, claims, leadership and jobs from the Tenure agent in this pod</description>
+  <description>Locks, claims, leadership, jobs and shards from the Tenure agent in this pod</description>
   <licenses>
     <license>
       <name>Apache-2.0</name>

@@ -15,6 +15,11 @@ export class LostError extends Error {
 /** It is worth asking again. */
 export class NoAnswer extends UnavailableError {}
 
+/** @type {(loss: AbortController, reason: string) => void} */
+export function lose(loss, reason) {
+  if (!loss.signal.aborted) loss.abort(new LostError(`the lease was lost: ${reason}`));
+}
+
 /** @type {(...kinds: Function[]) => (error: unknown) => void} */
 export function ignoring(...kinds) {
   return (error) => {

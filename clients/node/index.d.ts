@@ -1,7 +1,7 @@
 /// <reference lib="esnext.disposable" />
 
 /**
- * Locks, claims, leadership and jobs from the Tenure agent in this pod.
+ * Locks, claims, leadership, jobs and shards from the Tenure agent in this pod.
  *
  * The agent is at TENURE_URL, by default http://localhost:4040. A request that it refuses as wrong rejects with a
  * TypeError.
@@ -56,6 +56,8 @@ export interface Hold {
 export interface LockOptions {
   /** How long to wait for the holder. By default not at all. */
   wait?: Duration;
+  /** How many callers can hold it at once. If the name is in use with another limit, that is a TypeError. */
+  limit?: number;
   /** The longest stall that the lock outlasts, and how long it stays taken if this pod dies. */
   lease?: Duration;
   /** How long to wait beyond `wait` while Redis cannot tell. By default a minute. */
@@ -116,6 +118,28 @@ export interface Run extends Hold {
 /** Defines a job, and calls `work` for each run that this process gets. If it throws, the run has failed. */
 export function job(name: string, options: JobOptions, work: (run: Run) => unknown): Promise<void>;
 
+export interface ShardOptions {
+  /** How many shards the set has, from 1 to 4096. */
+  count: number;
+  /** Aborts each shard's signal, and ends the call once all of the work has settled. */
+  signal?: AbortSignal;
+}
+
+/** One shard while this process owns it. */
+export interface Shard extends Hold {
+  /** From 0 to `count - 1`. */
+  readonly number: number;
+}
+
+/**
+ * Calls `work` for each shard that this process owns, and aborts its signal when the shard must move.
+ * If the work settles sooner, it is called again.
+ */
+export function shards(name: string, options: ShardOptions, work: (shard: Shard) => unknown): Promise<void>;
+
+/** The shard, of `count`, that `key` belongs to. Every Tenure client gives the same. */
+export function shardOf(key: string, count: number): number;
+
 /** Another caller has the lock. */
 export class TakenError extends Error {
   /** The agent of that caller. */
@@ -128,5 +152,5 @@ export class UnavailableError extends Error {
   reason?: string;
 }
 
-/** The lock, the run or the leadership is no longer held, so the work must stop. */
+/** The lock, the run, the shard or the leadership is no longer held, so the work must stop. */
 export class LostError extends Error {}

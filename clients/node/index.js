@@ -1,9 +1,11 @@
 // index.d.ts documents the interface. There is no top-level await here, so `require` can load it too.
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";
+import { crc32 } from "node:zlib";
 import { POLL, SLACK, TIMEOUT, ask, pathOf, persist, repeat } from "./agent.js";
 import { LostError, TakenError, UnavailableError, ignoring, warn } from "./errors.js";
 import { Lease } from "./lease.js";
+import { Caller } from "./shards.js";
 import { durations, millis, withZone } from "./times.js";
 
 export { LostError, TakenError, UnavailableError };
@@ -76,11 +78,11 @@ export async function lock(name, ...rest) {
 }
 
 /**
- * An unknown option goes to the agent, which refuses it by name.
+ * Other options go to the agent as they are, and it refuses an unknown one by name.
  * @type {(name: string, options: any, signal?: AbortSignal) => Promise<Lease>}
  */
-async function take(name, { wait, timeout, lease, ...unknown }, signal) {
-  const params = { ...unknown, hold: true, guarded: true, ...durations({ wait, timeout, lease }) };
+async function take(name, { wait, timeout, lease, ...others }, signal) {
+  const params = { ...others, hold: true, guarded: true, ...durations({ wait, timeout, lease }) };
   return (await Lease.open(pathOf("locks", name), params, { ms: wait + millis(timeout) + SLACK, signal })).fresh();
 }
 
@@ -135,6 +137,19 @@ async function perform(name, { token, attempt, scheduled, idempotency_key, expir
   }
   // A TakenError means that the run has ended in another way.
   await persist(() => ask("POST", `${path}/finish`, report, { ms: TIMEOUT }), 0, TIMEOUT).catch(ignoring(TakenError));
+}
+
+/** @type {(name: string, ...rest: any[]) => Promise<void>} */
+export async function shards(name, ...rest) {
+  const [{ signal, ...params }, work] = optionsAndWork(rest);
+  await new Caller(name, params, work, signal).run();
+}
+
+/** @type {typeof api.shardOf} */
+export function shardOf(key, count) {
+  if (typeof key !== "string" || !key.isWellFormed()) throw new TypeError("the key must be a well-formed string");
+  if (!Number.isInteger(count) || count < 1) throw new TypeError("count must be a whole number, and at least 1");
+  return crc32(key) % count;
 }
 
 /** @type {(rest: any[]) => [any, (hold: any) => unknown]} */

@@ -13,6 +13,8 @@ Commands run side by side.
 | cycle | cycled SECONDS, after taking and releasing a lock `count` times |
 | claims | cycled SECONDS, after claiming `count` keys |
 | job, lead | Nothing. It works for each run, or each term. |
+| shards | Nothing. It works on each shard, and writes to the journal in `folder`, as journal.py describes. |
+| shard_of | shard NUMBER, for the name as a key |
 | stop | stopped, once the workers have |
 | check | held, lost |
 | gc | collected |

@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from clients.driver import Driver
+from clients.journal import Journal
 from support import eventually
 from support.agent import Agent, leader
 from support.lab import Lab
@@ -63,6 +64,10 @@ class Lane:
         self.cleanup.callback(driver.kill)
         driver.expect("ready")
         return driver
+
+    def journal(self) -> Journal:
+        """For this scenario's set of shards."""
+        return Journal(self.lab.folder / self.name)
 
     def holder(self, **options: object) -> Driver:
         """A client that is at work under this scenario's lock."""

@@ -66,7 +66,7 @@ class _Exchange:
         if self.response.status >= 300:
             raise _refusal(self.response.status, self.body)
 
-    def read_line(self, seconds: float) -> Any:
+    def read_line(self, seconds: float | None) -> Any:
         self.socket.settimeout(seconds)
         return json.loads(self.response.readline())
 

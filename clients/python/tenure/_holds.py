@@ -5,34 +5,48 @@ import http.client
 import os
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import asynccontextmanager, suppress
-from typing import Self
+from typing import Any, Self
 
 from ._agent import _SLACK, _Exchange, _Params
 from ._times import Duration, _seconds
 from .errors import Lost, _NoAnswer
 
-_CATCH_UP = 0.02  # To read renewals that arrived while this process was paused.
+_CATCH_UP = 0.02  # Seconds to read renewals that arrived while this process was paused.
 
 
-class Hold:
-    """A lease that the agent renews for this process. `token` is its fencing token."""
+class _Deadline:
+    """When work must stop, by this process's clock, unless a stream's next line gives more time."""
 
-    def __init__(self, path: str, params: _Params, seconds: float, within: "Hold | None" = None) -> None:
-        self._within, self._longest, self._process = within, 0.0, os.getpid()
+    def __init__(self, sent: float) -> None:
+        self.sent, self.at, self.longest = sent, sent, 0.0
+
+    def renew(self, line: Mapping[str, Any]) -> None:
+        left = line["expires_in_ms"] / 1000
+        # The first bound holds however late the line is read; the second, however clocks drift.
+        expiry = min(self.sent + line["until_ms"] / 1000, time.monotonic() + left)
+        self.longest = max(self.longest, left)
+        # The last tenth is for the work to stop in.
+        self.at = expiry - self.longest / 10
+
+    def left(self) -> float:
+        return self.at - time.monotonic()
+
+    def is_late(self) -> bool:
+        """An agent that was slow to read the request would make every deadline seem that much earlier."""
+        return self.left() < self.longest * 2 / 3
+
+
+class _Held:
+    """What work is given, to learn when it must stop."""
+
+    token: int
+
+    def __init__(self, deadline: _Deadline, within: "_Held | None" = None) -> None:
+        self._deadline, self._within, self._process = deadline, within, os.getpid()
         self._loss: Future[str] = Future()
-        self._closed = threading.Event()
-        self._exchange = _Exchange("POST", path, params, seconds, is_stream=True)
-        try:
-            if self._read_line(_SLACK):
-                raise _NoAnswer("the lease ended as it was granted")
-            # The thread refers to this until it is closed, so the garbage collector never ends the lease.
-            threading.Thread(target=self._follow, name="tenure hold", daemon=True).start()
-        except BaseException:
-            self._exchange.close()
-            raise
         if within:
             within._loss.add_done_callback(lambda loss: self._lose(loss.result()))
 
@@ -42,8 +56,8 @@ class Hold:
             raise Lost("the lease belongs to the process that this one was forked from")
         if self._within:
             self._within.check()
-        # Past the deadline, the reading thread is about to find either a renewal or a loss.
-        while time.monotonic() >= self._deadline and not self._loss.done():
+        # Past the deadline, another thread is about to find either a renewal or a loss.
+        while self._deadline.left() <= 0 and not self._loss.done():
             time.sleep(0.001)
         if self._loss.done():
             raise Lost(f"the lease was lost: {self._loss.result()}")
@@ -55,6 +69,27 @@ class Hold:
             self._loss.result(_seconds(duration))
         self.check()
 
+    def _lose(self, reason: str) -> None:
+        with suppress(InvalidStateError):
+            self._loss.set_result(reason)
+
+
+class Hold(_Held):
+    """A lease that the agent renews for this process. `token` is its fencing token."""
+
+    def __init__(self, path: str, params: _Params, seconds: float, within: "Hold | None" = None) -> None:
+        self._closed = threading.Event()
+        self._exchange = _Exchange("POST", path, params, seconds, is_stream=True)
+        super().__init__(_Deadline(self._exchange.sent), within)
+        try:
+            if self._read_line(_SLACK):
+                raise _NoAnswer("the lease ended as it was granted")
+            # The thread refers to this until it is closed, so the garbage collector never ends the lease.
+            threading.Thread(target=self._follow, name="tenure hold", daemon=True).start()
+        except BaseException:
+            self._exchange.close()
+            raise
+
     def _read_line(self, seconds: float) -> str | None:
         """Takes in a renewal, or says why there is none."""
         try:
@@ -65,20 +100,15 @@ class Hold:
             return "the agent has gone"
         if line.get("lost"):
             return str(line["reason"])
-        left = line["expires_in_ms"] / 1000
-        # The first bound holds however late the line is read; the second, however clocks drift.
-        expiry = min(self._exchange.sent + line["until_ms"] / 1000, time.monotonic() + left)
-        self._longest = max(self._longest, left)
-        # The last tenth is for the work to stop in.
-        self._deadline: float = expiry - self._longest / 10
-        self.token: int = line["token"]
+        self._deadline.renew(line)
+        self.token = line["token"]
         return None
 
     def _follow(self) -> None:
         reason = None
         try:
             while not reason:
-                reason = self._read_line(max(self._deadline - time.monotonic(), _CATCH_UP))
+                reason = self._read_line(max(self._deadline.left(), _CATCH_UP))
         finally:
             self._lose(reason or "the agent's answer cannot be read")
         # While the connection is open, the agent waits for the work to stop.
@@ -86,15 +116,10 @@ class Hold:
         self._exchange.close()
 
     def _fresh(self) -> Self:
-        """An agent that was slow to read the request would make every deadline seem that much earlier."""
-        if self._deadline - time.monotonic() < self._longest * 2 / 3:
+        if self._deadline.is_late():
             self.close()
             raise _NoAnswer("the agent answered too late")
         return self
-
-    def _lose(self, reason: str) -> None:
-        with suppress(InvalidStateError):
-            self._loss.set_result(reason)
 
     def close(self) -> None:
         """Gives it up."""
@@ -105,7 +130,7 @@ class Hold:
 
 
 @asynccontextmanager
-async def _cancelled_on_loss(hold: Hold) -> AsyncIterator[None]:
+async def _cancelled_on_loss(hold: _Held) -> AsyncIterator[None]:
     loop, is_inside = asyncio.get_running_loop(), True
 
     def cancel() -> None:

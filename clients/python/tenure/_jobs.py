@@ -56,7 +56,7 @@ def job(
             offer = _ask("POST", f"{path}/next", definition | {"wait": _text(wait)}, wait + _SLACK)
             return partial(_perform, name, handler, offer) if offer else None
 
-        _workers.add(name, poll)
+        _workers.add(lambda shift: shift.begin(name, poll))
         return handler
 
     return register

@@ -33,7 +33,7 @@ def while_leading(name: str) -> Callable[[_HoldHandler], _HoldHandler]:
     _path("locks", name)  # Refuses a function, as when the decorator is used with no name.
 
     def register(handler: _HoldHandler) -> _HoldHandler:
-        _workers.add(name, lambda _: partial(_lead, name, handler))
+        _workers.add(lambda shift: shift.begin(name, lambda _: partial(_lead, name, handler)))
         return handler
 
     return register
@@ -48,7 +48,7 @@ def _lead(name: str, handler: Callable[[Hold], object], shift: _Shift) -> None:
         raise
     with shift.mutex:
         shift.terms.add(term)
-    with closing(term), suppress(Taken), closing(_take(name, 0, None, _POLL, term)) as hold:
+    with closing(term), suppress(Taken), closing(_take(name, 0, _POLL, within=term)) as hold:
         try:
             if not shift.ending.is_set():
                 shift.call(handler, hold)

@@ -24,19 +24,32 @@ class Lock(Hold):
                 self.check()
 
 
-def lock(name: str, *, wait: Duration = 0, lease: Duration | None = None, timeout: Duration = _TIMEOUT) -> Lock:
+def lock(
+    name: str,
+    *,
+    wait: Duration = 0,
+    limit: int | None = None,
+    lease: Duration | None = None,
+    timeout: Duration = _TIMEOUT,
+) -> Lock:
     """Takes a lock, for use in `with`. The block raises Lost at its end if the lock did not last.
 
     Raises Taken if another still has it after `wait`, or Unavailable if nobody can tell within a further `timeout`.
     `lease` is the longest stall that the lock outlasts, and how long it stays taken if this pod dies.
+    With `limit`, that many callers can hold it at once. Raises ValueError if the name is in use with another limit.
     """
     patience = _seconds(timeout)
-    return _persist(lambda left: _take(name, left, lease, patience), _seconds(wait), patience)
+    return _persist(lambda left: _take(name, left, patience, lease=lease, limit=limit), _seconds(wait), patience)
 
 
 @asynccontextmanager
 async def async_lock(
-    name: str, *, wait: Duration = 0, lease: Duration | None = None, timeout: Duration = _TIMEOUT
+    name: str,
+    *,
+    wait: Duration = 0,
+    limit: int | None = None,
+    lease: Duration | None = None,
+    timeout: Duration = _TIMEOUT,
 ) -> AsyncIterator[Lock]:
     """`lock` for `async with`. A loss cancels the block, which then raises Lost."""
     taken: Future[Lock] = Future()
@@ -44,7 +57,7 @@ async def async_lock(
     def take() -> None:
         # Either result is refused if the caller has been cancelled.
         try:
-            held = lock(name, wait=wait, lease=lease, timeout=timeout)
+            held = lock(name, wait=wait, limit=limit, lease=lease, timeout=timeout)
         except Exception as error:
             with suppress(InvalidStateError):
                 taken.set_exception(error)
@@ -65,6 +78,14 @@ async def async_lock(
             taken.result().close()
 
 
-def _take(name: str, wait: float, lease: Duration | None, timeout: float, within: Hold | None = None) -> Lock:
+def _take(
+    name: str,
+    wait: float,
+    timeout: float,
+    *,
+    lease: Duration | None = None,
+    limit: int | None = None,
+    within: Hold | None = None,
+) -> Lock:
     params = {"hold": True, "guarded": True, "wait": _text(wait), "lease": _text(lease), "timeout": _text(timeout)}
-    return Lock(_path("locks", name), params, wait + timeout + _SLACK, within)._fresh()
+    return Lock(_path("locks", name), params | {"limit": limit}, wait + timeout + _SLACK, within)._fresh()

@@ -6,15 +6,16 @@ import os
 import signal
 import threading
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from ._agent import _RECONNECT, _log
-from ._holds import Hold, _cancelled_on_loss
+from ._holds import Hold, _cancelled_on_loss, _Held
 from .errors import Error
 
+_T = TypeVar("_T")
 _Task = Callable[["_Shift"], None]
 _Poll = Callable[[float], _Task | None]  # Waits that long for something to do.
 
@@ -22,15 +23,15 @@ _POLL = 1.0  # The longest, in seconds, that an idle worker takes to notice `sto
 
 
 def start() -> None:
-    """Runs the `job` and `while_leading` functions in threads of this process, until `stop` or the main thread's end.
+    """Runs the `job`, `while_leading` and `shards` functions in this process, until `stop` or the main thread's end.
 
-    Async ones run on the caller's event loop, if it has one.
+    Plain ones run in threads. Async ones run on the caller's event loop, if it has one.
     """
     _workers.start()
 
 
 def stop() -> None:
-    """Takes no more runs, and waits for open ones to finish and for `while_leading` functions to stop."""
+    """Takes no more runs, and waits for open ones to finish and for `while_leading` and `shards` functions to stop."""
     _workers.stop()
 
 
@@ -51,12 +52,13 @@ class _Shift:
     def __init__(self) -> None:
         self.threads: list[threading.Thread] = []
         self.ending = threading.Event()
+        self.on_end: list[Callable[[], None]] = []
         self.terms: weakref.WeakSet[Hold] = weakref.WeakSet()
         self.mistake: Future[ValueError] = Future()
         self.mutex = threading.Lock()
         self.loop = _running_loop()
 
-    def call(self, handler: Callable[[Any], object], hold: Hold) -> None:
+    def call(self, handler: Callable[[Any], object], hold: _Held) -> None:
         async def finish(work: Awaitable[object]) -> BaseException | None:
             try:
                 async with _cancelled_on_loss(hold):
@@ -68,21 +70,22 @@ class _Shift:
         hold.check()
         if not inspect.isawaitable(work := handler(hold)):
             return
+        if error := self.submit(finish(work)).result():
+            raise error
+
+    def submit(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
         with self.mutex:
             if not self.loop:
                 self.loop = asyncio.new_event_loop()
                 threading.Thread(target=self.loop.run_forever, name="tenure loop", daemon=True).start()
-        if error := asyncio.run_coroutine_threadsafe(finish(work), self.loop).result():
-            raise error
+        return asyncio.run_coroutine_threadsafe(work, self.loop)
 
     def begin(self, name: str, poll: _Poll) -> None:
         task = None
         # The first poll is made here, so that a wrong definition is raised to the caller.
         with suppress(Error):
             task = poll(0)
-        thread = threading.Thread(target=self.work, args=[name, poll, task], name=f"tenure {name}", daemon=True)
-        thread.start()
-        self.threads.append(thread)
+        self.threads.append(_spawn(name, self.work, name, poll, task))
 
     def work(self, name: str, poll: _Poll, first: _Task | None) -> None:
         complaint = None
@@ -107,6 +110,8 @@ class _Shift:
             self.ending.set()
             for term in self.terms:
                 term._lose("this process is stopping")
+        for notify in self.on_end:
+            notify()
 
     def finish(self, after: threading.Thread | None = None) -> None:
         if after:
@@ -120,16 +125,16 @@ class _Workers:
     """Those that this process has defined. Importing them starts none, as a shell or a migration imports them too."""
 
     def __init__(self) -> None:
-        self.defined: list[tuple[str, _Poll]] = []
+        self.defined: list[Callable[[_Shift], None]] = []
         self.shift: _Shift | None = None
-        advice = "no job or while_leading function will run until this process calls tenure.start() or tenure.serve()"
+        advice = "no job, while_leading or shards function runs until this process calls tenure.start() or serve()"
         self.reminder = threading.Timer(30, _log.warning, [advice])
         self.reminder.daemon = True
 
-    def add(self, name: str, poll: _Poll) -> None:
-        self.defined.append((name, poll))
+    def add(self, begin: Callable[[_Shift], None]) -> None:
+        self.defined.append(begin)
         if self.shift:
-            self.shift.begin(name, poll)
+            begin(self.shift)
         elif len(self.defined) == 1:
             self.reminder.start()
 
@@ -141,8 +146,8 @@ class _Workers:
         # Unlike atexit, this works in a multiprocessing child too, and a last run can still start threads.
         threading.Thread(target=shift.finish, args=[threading.main_thread()], name="tenure exit", daemon=False).start()
         try:
-            for name, poll in self.defined:
-                shift.begin(name, poll)
+            for begin in self.defined:
+                begin(shift)
         except ValueError:
             shift.end()
             self.shift = None
@@ -153,8 +158,17 @@ class _Workers:
         if shift := self.shift:
             if shift.loop and shift.loop is _running_loop():
                 raise RuntimeError("this would block the handlers' loop; use: await asyncio.to_thread(tenure.stop)")
+            if threading.current_thread() in _own_threads:
+                raise RuntimeError("this would wait for the function that calls it; call it from another thread")
             shift.finish()
             self.shift = None
+
+
+def _spawn(name: str, target: Callable[..., object], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, name=f"tenure {name}", daemon=True)
+    _own_threads.add(thread)
+    thread.start()
+    return thread
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:
@@ -169,5 +183,6 @@ def _after_fork() -> None:
 
 
 _workers = _Workers()
+_own_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=_after_fork, after_in_parent=_workers.reminder.cancel)

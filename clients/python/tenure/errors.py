@@ -18,7 +18,7 @@ class Unavailable(Error):
 
 
 class Lost(Error):
-    """The lock, the run or the leadership is no longer held, so the work must stop."""
+    """The lock, the run, the shard or the leadership is no longer held, so the work must stop."""
 
 
 class _NoAnswer(Unavailable):

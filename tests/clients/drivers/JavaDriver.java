@@ -1,6 +1,8 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.BufferedReader;
+import java.io.File;
+import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
@@ -14,6 +16,7 @@ import java.util.Map;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.function.Predicate;
 import java.util.stream.Collectors;
 import tenure.Tenure;
 
@@ -54,6 +57,37 @@ final class JavaDriver {
         }
     }
 
+    private static void note(String folder, String event, Tenure.Shard shard) throws IOException {
+        var line = event + " " + shard.number() + " " + shard.token() + " " + ProcessHandle.current().pid() + "\n";
+        try (var journal = new FileOutputStream(new File(folder, "journal"), true)) {
+            journal.write(line.getBytes(UTF_8));
+        }
+    }
+
+    private static void shardWork(String folder, Tenure.Shard shard) throws InterruptedException, IOException {
+        Predicate<String> isTold = what -> new File(folder, what + "-" + shard.number()).exists();
+        note(folder, "started", shard);
+        try {
+            if (isTold.test("fail")) {
+                throw new IOException("out of paper & ink \u2702");
+            } else if (!isTold.test("return")) {
+                Thread.sleep(3_600_000);
+            }
+        } catch (InterruptedException cancellation) {
+            try {
+                shard.check();
+            } catch (Tenure.LostException lost) {
+                note(folder, "cancelled", shard);
+            }
+            while (isTold.test("slow")) {
+                Thread.sleep(10);
+            }
+            throw cancellation;
+        } finally {
+            note(folder, "ended", shard);
+        }
+    }
+
     private static Tenure.Options options(Map<String, String> given) {
         var options = given.containsKey("cron") ? Tenure.cron(given.get("cron"))
                 : given.containsKey("key") ? Tenure.key(given.get("key"))
@@ -65,6 +99,7 @@ final class JavaDriver {
                 case "keep" -> options.keep(span(option.getValue()));
                 case "lease" -> options.lease(span(option.getValue()));
                 case "timeout" -> options.timeout(span(option.getValue()));
+                case "limit" -> options.limit(Integer.parseInt(option.getValue()));
                 case "retries" -> options.retries(Integer.parseInt(option.getValue()));
                 default -> options;
             };
@@ -96,7 +131,7 @@ final class JavaDriver {
             case "cycle" -> {
                 long began = System.nanoTime();
                 for (int cycle = 0; cycle < Integer.parseInt(given.get("count")); cycle++) {
-                    tenure.lock(name).close();
+                    tenure.lock(name, options(given)).close();
                 }
                 say("cycled", (System.nanoTime() - began) / 1e9);
             }
@@ -121,6 +156,13 @@ final class JavaDriver {
                 }
             }
             case "lead" -> WORKERS.add(tenure.whileLeading(name, JavaDriver::work));
+            case "shards" -> {
+                int count = Integer.parseInt(given.get("count"));
+                synchronized (WORKERS) {
+                    WORKERS.add(tenure.shards(name, count, shard -> shardWork(given.get("folder"), shard)));
+                }
+            }
+            case "shard_of" -> say("shard", Tenure.shardOf(name, Integer.parseInt(given.get("count"))));
             case "stop" -> {
                 synchronized (WORKERS) {
                     WORKERS.forEach(Tenure.Worker::close);

@@ -1,9 +1,12 @@
 // Obeys the commands that tests/clients/driver.py lists, through the Node client.
-import { ok } from "node:assert";
+import { ok, throws } from "node:assert";
+import { once as event } from "node:events";
+import { appendFileSync, existsSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Claim, Hold, Run } from "tenure-client";
-import { LostError, TakenError, UnavailableError, isLeader, job, lock, once, whileLeading } from "tenure-client";
+import type { Claim, Hold, Run, Shard } from "tenure-client";
+import { LostError, TakenError, UnavailableError } from "tenure-client";
+import { isLeader, job, lock, once, shardOf, shards, whileLeading } from "tenure-client";
 
 // Its limits are 300 s, which no test can wait for.
 Reflect.deleteProperty(globalThis, "fetch");
@@ -29,6 +32,22 @@ async function work(hold: Hold | Run) {
   if (orders.shift() === "fail") throw new RangeError("out of paper & ink ✂");
 }
 
+async function shardWork(folder: string, { number, token, signal, check }: Shard) {
+  const note = (what: string) => appendFileSync(`${folder}/journal`, `${what} ${number} ${token} ${process.pid}\n`);
+  const isTold = (what: string) => existsSync(`${folder}/${what}-${number}`);
+  note("started");
+  try {
+    if (isTold("fail")) throw new RangeError("out of paper & ink ✂");
+    if (isTold("return")) return;
+    await event(signal, "abort");
+    throws(check, LostError);
+    note("cancelled");
+    while (isTold("slow")) await sleep(10);
+  } finally {
+    note("ended");
+  }
+}
+
 const commands: Record<string, (name: string, options: any) => unknown> = {
   leader: async () => say((await isLeader()) ? "yes" : "no"),
   async once(name, options) {
@@ -46,9 +65,9 @@ const commands: Record<string, (name: string, options: any) => unknown> = {
       return new Promise(() => {});
     });
   },
-  async cycle(name, { count }) {
+  async cycle(name, { count, limit }) {
     const began = performance.now();
-    for (let cycle = 0; cycle < count; cycle++) await lock(name, () => {});
+    for (let cycle = 0; cycle < count; cycle++) await lock(name, { limit }, () => {});
     say("cycled", (performance.now() - began) / 1000);
   },
   async claims(name, { count }) {
@@ -70,6 +89,9 @@ const commands: Record<string, (name: string, options: any) => unknown> = {
   },
   job: (name, options) => keep(job(name, { ...options, signal: stopping.signal }, work)),
   lead: (name) => keep(whileLeading(name, { signal: stopping.signal }, work)),
+  shards: (name, { count, folder }) =>
+    keep(shards(name, { count, signal: stopping.signal }, (shard) => shardWork(folder, shard))),
+  shard_of: (key, { count }) => say("shard", shardOf(key, count)),
   async stop() {
     stopping.abort();
     await Promise.all(workers);

@@ -10,6 +10,8 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import tenure
@@ -63,6 +65,52 @@ async def async_locked(name: str, options: dict[str, Any]) -> None:
         await async_work(lock)
 
 
+def note(folder: Path, event: str, shard: tenure.Shard) -> None:
+    with (folder / "journal").open("ab", buffering=0) as journal:
+        journal.write(f"{event} {shard.number} {shard.token} {os.getpid()}\n".encode())
+
+
+def ends_early(folder: Path, shard: tenure.Shard) -> bool:
+    if (folder / f"fail-{shard.number}").exists():
+        raise RuntimeError("out of paper & ink ✂")
+    return (folder / f"return-{shard.number}").exists()
+
+
+def note_cancellation(folder: Path, shard: tenure.Shard) -> None:
+    try:
+        shard.check()
+    except tenure.Lost:
+        note(folder, "cancelled", shard)
+
+
+def shard_work(folder: Path, shard: tenure.Shard) -> None:
+    note(folder, "started", shard)
+    try:
+        if not ends_early(folder, shard):
+            shard.sleep("1h")
+    except tenure.Lost:
+        note_cancellation(folder, shard)
+        while (folder / f"slow-{shard.number}").exists():
+            time.sleep(0.01)
+        raise
+    finally:
+        note(folder, "ended", shard)
+
+
+async def async_shard_work(folder: Path, shard: tenure.Shard) -> None:
+    note(folder, "started", shard)
+    try:
+        if not ends_early(folder, shard):
+            await asyncio.sleep(3600)
+    except asyncio.CancelledError:
+        note_cancellation(folder, shard)
+        while (folder / f"slow-{shard.number}").exists():
+            await asyncio.sleep(0.01)
+        raise
+    finally:
+        note(folder, "ended", shard)
+
+
 def obey(verb: str, name: str, options: dict[str, Any]) -> None:
     global claim
     is_async = "ASYNC" in os.environ
@@ -88,7 +136,7 @@ def obey(verb: str, name: str, options: dict[str, Any]) -> None:
         case "cycle":
             began = time.monotonic()
             for _ in range(options["count"]):
-                with tenure.lock(name):
+                with tenure.lock(name, limit=options.get("limit")):
                     pass
             say("cycled", time.monotonic() - began)
         case "claims":
@@ -110,6 +158,12 @@ def obey(verb: str, name: str, options: dict[str, Any]) -> None:
         case "lead":
             tenure.while_leading(name)(async_work if is_async else work)
             tenure.start()
+        case "shards":
+            handler = async_shard_work if is_async else shard_work
+            tenure.shards(name, count=options["count"])(partial(handler, Path(options["folder"])))
+            tenure.start()
+        case "shard_of":
+            say("shard", tenure.shard_of(name, options["count"]))
         case "stop":
             tenure.stop()
             say("stopped")
@@ -123,7 +177,7 @@ def answer(line: str) -> None:
     for key, value in options.items():
         if key in ("wait", "lease", "timeout", "every", "keep"):
             options[key] = f"{value}ms"
-        elif key in ("count", "retries"):
+        elif key in ("count", "limit", "retries"):
             options[key] = int(value)
     try:
         obey(verb, name, options)

@@ -21,6 +21,7 @@ var (
 	orders        = make(chan string, 16)
 	current       atomic.Pointer[tenure.Hold]
 	claim         atomic.Pointer[tenure.Claim]
+	journaling    sync.Mutex
 	workers       sync.WaitGroup
 	running, stop = context.WithCancel(context.Background())
 	errFailed     = errors.New("out of paper & ink ✂")
@@ -64,6 +65,34 @@ func perform(ctx context.Context, run *tenure.Run) error {
 	return nil
 }
 
+func shardWork(ctx context.Context, folder string, shard *tenure.Shard) error {
+	note := func(event string) {
+		journaling.Lock()
+		defer journaling.Unlock()
+		journal, _ := os.OpenFile(folder+"/journal", os.O_APPEND|os.O_WRONLY, 0)
+		defer journal.Close()
+		fmt.Fprintln(journal, event, shard.Number, shard.Token, os.Getpid())
+	}
+	isTold := func(what string) bool {
+		_, err := os.Stat(fmt.Sprintf("%s/%s-%d", folder, what, shard.Number))
+		return err == nil
+	}
+	note("started")
+	defer note("ended")
+	if isTold("fail") {
+		panic(errFailed)
+	} else if isTold("return") {
+		return nil
+	}
+	if <-ctx.Done(); errors.Is(shard.Check(), tenure.ErrLost) {
+		note("cancelled")
+	}
+	for isTold("slow") {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return ctx.Err()
+}
+
 type options map[string]string
 
 func (o options) number(key string) int {
@@ -94,14 +123,15 @@ func obey(verb, name string, o options) (err error) {
 	case "give_back":
 		sayWhether(claim.Load().GiveBack() == nil)
 	case "lock", "drop":
-		how := tenure.LockOptions{Wait: o.span("wait"), Lease: o.span("lease"), Timeout: o.span("timeout")}
+		how := tenure.LockOptions{Wait: o.span("wait"), Lease: o.span("lease"), Timeout: o.span("timeout"),
+			Limit: o.number("limit")}
 		if err = tenure.WithLock(ctx, name, how, work); err == nil {
 			say("released")
 		}
 	case "cycle":
-		began := time.Now()
+		began, how := time.Now(), tenure.LockOptions{Limit: o.number("limit")}
 		for cycle := 0; cycle < o.number("count") && err == nil; cycle++ {
-			err = tenure.WithLock(ctx, name, tenure.LockOptions{}, func(context.Context, *tenure.Hold) error { return nil })
+			err = tenure.WithLock(ctx, name, how, func(context.Context, *tenure.Hold) error { return nil })
 		}
 		if err == nil {
 			say("cycled %f", time.Since(began).Seconds())
@@ -130,6 +160,14 @@ func obey(verb, name string, o options) (err error) {
 		workers.Add(1)
 		defer workers.Done()
 		return tenure.WhileLeading(running, name, work)
+	case "shards":
+		workers.Add(1)
+		defer workers.Done()
+		return tenure.Shards(running, name, o.number("count"), func(ctx context.Context, shard *tenure.Shard) error {
+			return shardWork(ctx, o["folder"], shard)
+		})
+	case "shard_of":
+		say("shard %d", tenure.ShardOf(name, o.number("count")))
 	case "stop":
 		stop()
 		workers.Wait()

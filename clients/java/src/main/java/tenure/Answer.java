@@ -5,7 +5,7 @@ import java.util.Map;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** A JSON object with no nesting, as all of these answers are. */
+/** A JSON object's texts and whole numbers, by name. It takes no notice of nesting. */
 record Answer(Map<String, String> fields) {
     private static final Pattern FIELD = Pattern.compile("\"(\\w+)\":(?:\"((?:[^\"\\\\]++|\\\\.)*+)\"|(\\d+))");
     private static final Pattern ESCAPE = Pattern.compile("\\\\([\"\\\\])");

@@ -21,12 +21,14 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.Collectors;
+import java.util.zip.CRC32;
 
 /**
- * Locks, claims, leadership and jobs from the Tenure agent in this pod. It is safe to share between threads.
+ * Locks, claims, leadership, jobs and shards from the Tenure agent in this pod. Threads can share it.
  *
  * <p>A request that the agent refuses as wrong throws {@link IllegalArgumentException}.
  */
@@ -36,16 +38,12 @@ public final class Tenure {
     static final long SLACK = 5000; // For the agent to answer, beyond any time that it was told to wait.
     private static final long RESTART = 5000; // For an agent that is down to come back.
     private static final long RECONNECT = 250;
-    private static final long POLL = 1000; // The longest that an idle worker takes to stop.
-    private static final long CATCH_UP = 20; // To read renewals that arrived while this process was paused.
+    static final long POLL = 1000; // The longest that an idle worker takes to stop.
+    static final long CATCH_UP = 20; // To read renewals that arrived while this process was paused.
 
     private static final Set<String> LEFT_TO_OTHERS = Set.of("standby", "not_ready", "shutting_down");
-    private static final System.Logger LOG = System.getLogger("tenure");
-    private static final ExecutorService READERS = Executors.newCachedThreadPool(task -> {
-        var thread = new Thread(task, "tenure hold");
-        thread.setDaemon(true);
-        return thread;
-    });
+    static final System.Logger LOG = System.getLogger("tenure");
+    private static final ExecutorService READERS = Executors.newCachedThreadPool(daemons("tenure hold"));
 
     private final URI agent;
 
@@ -93,11 +91,16 @@ public final class Tenure {
         return new Options().with("wait", wait);
     }
 
+    /** How many callers can hold a {@link #lock} at once. */
+    public static Options limit(int holders) {
+        return new Options().limit(holders);
+    }
+
     /** The parameters of a call. Each method gives a copy. The agent refuses one that does not suit the call. */
     public static final class Options {
         private final Map<String, Object> values = new HashMap<>();
 
-        private Options() {}
+        Options() {}
 
         /** The zone of a cron expression, such as "Asia/Shanghai". */
         public Options zone(String zone) { return with("tz", zone); }
@@ -113,6 +116,9 @@ public final class Tenure {
 
         /** The longest stall that a lock or a run outlasts, and how long it stays taken if this pod dies. */
         public Options lease(Duration lease) { return with("lease", lease); }
+
+        /** For a lock: how many callers can hold it at once. */
+        public Options limit(int holders) { return with("limit", holders); }
 
         /** For a job: further attempts after a failure or an interruption. */
         public Options retries(int retries) { return with("retries", retries); }
@@ -135,7 +141,7 @@ public final class Tenure {
         /** For a job: run on the leader only. */
         public Options leaderOnly(boolean leaderOnly) { return with("leaderOnly", leaderOnly); }
 
-        private Options with(String name, Object value) {
+        Options with(String name, Object value) {
             if (value instanceof Duration span && span.isNegative()) {
                 throw new IllegalArgumentException(name + " must not be negative");
             }
@@ -219,15 +225,24 @@ public final class Tenure {
     /** A lease that the agent renews for this process. Its loss interrupts the thread that has it. */
     public static class Hold {
         private final Exchange exchange;
-        private final Thread owner = Thread.currentThread();
-        private final CompletableFuture<String> loss = new CompletableFuture<>();
-        private volatile long token, deadline, longest;
+        private final Deadline deadline;
+        final CompletableFuture<String> loss = new CompletableFuture<>();
+        private volatile long token;
         private volatile Hold within;
         private volatile boolean isReleased;
+        private Thread owner;
         private boolean mayInterrupt, hasInterrupted;
+
+        /** For one that shares a stream, whose reader tells it of a loss. */
+        private Hold(long token, Deadline deadline) {
+            exchange = null;
+            this.token = token;
+            this.deadline = deadline;
+        }
 
         private Hold(Exchange exchange) {
             this.exchange = exchange;
+            deadline = new Deadline(exchange.sent);
             if (readLine(SLACK) != null) {
                 exchange.close();
                 throw new NoAnswer("the lease ended as it was granted", null);
@@ -244,8 +259,8 @@ public final class Tenure {
             if (within != null) {
                 within.check();
             }
-            // Past the deadline, the reading thread is about to find either a renewal or a loss.
-            while (now() >= deadline && !loss.isDone()) {
+            // Past the deadline, another thread is about to find either a renewal or a loss.
+            while (deadline.left() <= 0 && !loss.isDone()) {
                 LockSupport.parkNanos(1_000_000);
             }
             if (loss.isDone()) {
@@ -266,12 +281,7 @@ public final class Tenure {
             if (line.text("until_ms") == null) {
                 return Objects.requireNonNullElse(line.text("reason"), "the agent has gone");
             }
-            long left = line.number("expires_in_ms");
-            // The first bound holds however late the line is read; the second, however clocks drift.
-            long expiry = Math.min(exchange.sent + line.number("until_ms"), now() + left);
-            longest = Math.max(longest, left);
-            // The last tenth is for the work to stop in.
-            deadline = expiry - longest / 10;
+            deadline.renew(line);
             token = line.number("token");
             return null;
         }
@@ -280,20 +290,21 @@ public final class Tenure {
             String reason = null;
             try {
                 while (reason == null) {
-                    reason = readLine(Math.max(deadline - now(), CATCH_UP));
+                    reason = readLine(Math.max(deadline.left(), CATCH_UP));
                 }
             } finally {
                 lose(Objects.requireNonNullElse(reason, "the agent's answer cannot be read"));
             }
         }
 
-        private synchronized void lose(String reason) {
+        synchronized void lose(String reason) {
             if (loss.complete(reason) && mayInterrupt) {
                 interrupt();
             }
         }
 
         private synchronized void interruptOnLoss() {
+            owner = Thread.currentThread();
             mayInterrupt = true;
             if (loss.isDone()) {
                 interrupt();
@@ -351,6 +362,7 @@ public final class Tenure {
      *
      * @throws TakenException if another caller still has it after {@link #waiting}
      * @throws UnavailableException if nobody can tell within a further minute
+     * @throws IllegalArgumentException if the name is in use with another {@link #limit}
      */
     public Lock lock(String name, Options options) throws InterruptedException {
         long timeout = options.millis("timeout", TIMEOUT);
@@ -372,9 +384,8 @@ public final class Tenure {
                 wait + timeout + SLACK, null)));
     }
 
-    /** An agent that was slow to read the request would make every deadline seem that much earlier. */
     private static Hold fresh(Hold hold) {
-        if (hold.deadline - now() < hold.longest * 2 / 3) {
+        if (hold.deadline.isLate()) {
             hold.release();
             throw new NoAnswer("the agent answered too late", null);
         }
@@ -420,7 +431,8 @@ public final class Tenure {
         }
         var offer = first;
         return new Worker(name, worker -> perform(name, offer, work), worker ->
-                perform(name, ask("POST", next, definition.withMillis("wait", POLL), POLL + SLACK, null), work));
+                perform(name, ask("POST", next, definition.withMillis("wait", POLL), POLL + SLACK, null), work),
+                null);
     }
 
     private void perform(String name, Answer offer, Work<? super Run> work) {
@@ -449,7 +461,7 @@ public final class Tenure {
         }
     }
 
-    private static <H extends Hold> void call(Work<? super H> work, H given) throws Exception {
+    static <H extends Hold> void call(Work<? super H> work, H given) throws Exception {
         Hold hold = given;
         try {
             hold.interruptOnLoss();
@@ -486,7 +498,7 @@ public final class Tenure {
                 term.release();
             }
             await(worker.closing, POLL);
-        });
+        }, null);
     }
 
     private static void lead(String name, Hold term, Hold lock, Work<Hold> work) {
@@ -504,14 +516,60 @@ public final class Tenure {
         }
     }
 
+    /** One shard while this process owns it. */
+    public static final class Shard extends Hold {
+        /** Done once no work is on this number, under this token or an earlier one. */
+        final CompletableFuture<Void> stopped = new CompletableFuture<>();
+        private final int number;
+
+        Shard(int number, long token, Deadline deadline) {
+            super(token, deadline);
+            this.number = number;
+        }
+
+        /** From 0 to the set's count, less one. */
+        public int number() { return number; }
+    }
+
+    /**
+     * Calls {@code work} in a thread for each shard that this process owns, of the set's {@code count}. The thread is
+     * interrupted when the shard must move. If the work ends sooner, it is called again.
+     */
+    public Worker shards(String name, int count, Work<? super Shard> work) {
+        var caller = new ShardCaller(this, name, count, work);
+        Turn next = worker -> caller.follow(caller.connect());
+        try {
+            // So that a wrong name or count is thrown to the caller.
+            var first = caller.connect();
+            return new Worker(name, worker -> caller.follow(first), next, caller);
+        } catch (TenureException absent) {
+            return new Worker(name, next, next, caller);
+        }
+    }
+
+    /** The shard, of {@code count}, that {@code key} belongs to. Every Tenure client gives the same. */
+    public static int shardOf(String key, int count) {
+        if (!UTF_8.newEncoder().canEncode(key)) {
+            throw new IllegalArgumentException("the key must be a well-formed string");
+        }
+        if (count < 1) {
+            throw new IllegalArgumentException("count must be at least 1");
+        }
+        var crc = new CRC32();
+        crc.update(key.getBytes(UTF_8));
+        return (int) (crc.getValue() % count);
+    }
+
     /** A thread that works until it is closed. Spring closes one that is a bean. */
     public static final class Worker implements AutoCloseable {
         private final CountDownLatch closing = new CountDownLatch(1);
         private final CompletableFuture<Void> ended = new CompletableFuture<>();
         private final Thread thread;
+        private final ShardCaller shards; // Null unless it works on shards.
         private Hold term;
 
-        private Worker(String name, Turn first, Turn next) {
+        private Worker(String name, Turn first, Turn next, ShardCaller shards) {
+            this.shards = shards;
             thread = new Thread(() -> work(name, first, next), "tenure " + name);
             thread.setDaemon(false);
             thread.start();
@@ -533,6 +591,9 @@ public final class Tenure {
                     }
                 }
             } finally {
+                if (shards != null) {
+                    shards.stop().join();
+                }
                 ended.complete(null);
             }
         }
@@ -544,14 +605,17 @@ public final class Tenure {
             }
         }
 
-        /** Takes no more runs. Waits for an open one to finish, or for the leader's work to stop. */
+        /** Takes no more runs. Waits for an open one to finish, or for the leader's or the shards' work to stop. */
         @Override
         public void close() {
             synchronized (this) {
                 closing.countDown();
                 lead(term);
             }
-            if (Thread.currentThread() != thread) {
+            if (shards != null) {
+                shards.stop();
+            }
+            if (Thread.currentThread() != thread && (shards == null || !shards.isInWork())) {
                 ended.join();
             }
         }
@@ -598,7 +662,7 @@ public final class Tenure {
         public String reason() { return reason; }
     }
 
-    /** The lock, the run or the leadership is no longer held, so the work must stop. */
+    /** The lock, the run, the shard or the leadership is no longer held, so the work must stop. */
     public static final class LostException extends TenureException {
         private static final long serialVersionUID = 1;
 
@@ -649,14 +713,14 @@ public final class Tenure {
         }
     }
 
-    private Answer ask(String method, String path, Options params, long limit, String key) {
+    Answer ask(String method, String path, Options params, long limit, String key) {
         try (var exchange = send(method, path, params, limit, key)) {
             return exchange.body();
         }
     }
 
     /** Returns once the agent has begun to answer yes. */
-    private Exchange send(String method, String path, Options params, long limit, String key) {
+    Exchange send(String method, String path, Options params, long limit, String key) {
         var request = method + " " + path + "?" + params.query() + " HTTP/1.0\r\nHost: " + agent.getRawAuthority()
                 + (key == null ? "" : "\r\nIdempotency-Key: " + key) + "\r\nContent-Length: 0\r\n\r\n";
         var exchange = new Exchange(agent, request, limit);
@@ -675,7 +739,7 @@ public final class Tenure {
         }
     }
 
-    private static String path(String kind, String name) {
+    static String path(String kind, String name) {
         return "/" + kind + "/" + encode(name);
     }
 
@@ -689,6 +753,14 @@ public final class Tenure {
         } catch (InterruptedException stray) {
             // Only this client's own threads wait here, and they are stopped by the latch.
         }
+    }
+
+    static ThreadFactory daemons(String name) {
+        return task -> {
+            var thread = new Thread(task, name);
+            thread.setDaemon(true);
+            return thread;
+        };
     }
 
     static long now() {

@@ -32,7 +32,10 @@ import tenure.Tenure.Shard;
 import tenure.Tenure.TenureException;
 import tenure.Tenure.Work;
 
-/** This process's part in one set. Reading, timing, starting and confirming have a thread each, so none waits. */
+/**
+ * This process's part in one set. Reading, timing, starting, interrupting and confirming have a thread each, as with
+ * thousands of shards the last three take long enough to miss a renewal.
+ */
 final class ShardCaller {
     private static final int MOST_CONFIRMED = 500; // Shards in one request.
     private static final Pattern LIST = Pattern.compile("\"shards\":\\[([^\\]]*+)\\]");
@@ -42,7 +45,8 @@ final class ShardCaller {
     private final String name, path;
     private final int count;
     private final Work<? super Shard> work;
-    private final ScheduledExecutorService timer, starter, confirmer;
+    private final ScheduledExecutorService timer, starter, interrupter, confirmer;
+    private final List<ScheduledExecutorService> executors;
     private final BlockingQueue<Shard> unconfirmed = new LinkedBlockingQueue<>();
     private final AtomicBoolean hasReturned = new AtomicBoolean();
     private final ThreadLocal<Boolean> isInWork = ThreadLocal.withInitial(() -> false);
@@ -63,7 +67,9 @@ final class ShardCaller {
         path = Tenure.path("shards", name);
         timer = oneThread(name);
         starter = oneThread(name);
+        interrupter = oneThread(name);
         confirmer = oneThread(name);
+        executors = List.of(timer, starter, interrupter, confirmer);
     }
 
     private static ScheduledExecutorService oneThread(String name) {
@@ -75,7 +81,7 @@ final class ShardCaller {
     Exchange connect() {
         var opened = agent.send("POST", path, new Options().with("count", count).with("hold", true), SLACK, null);
         // Starts their threads now, as the shards' own may later use up the process's allowance.
-        List.of(timer, starter, confirmer).forEach(executor -> executor.execute(() -> {}));
+        executors.forEach(executor -> executor.execute(() -> {}));
         return opened;
     }
 
@@ -151,11 +157,16 @@ final class ShardCaller {
 
     private void giveUp(Shard shard) {
         owned.remove(shard.number());
-        shard.lose("the shard is moving");
+        lose(shard, "the shard is moving");
         shard.stopped.thenRun(() -> {
             unconfirmed.add(shard);
             confirmer.execute(this::confirm);
         });
+    }
+
+    private void lose(Shard shard, String reason) {
+        shard.loss.complete(reason);
+        interrupter.execute(shard::interruptIfLost);
     }
 
     private synchronized void expire() {
@@ -167,21 +178,21 @@ final class ShardCaller {
 
     /** Confirms none, so a later line may list one again under the same token. */
     private synchronized void loseAll(String reason) {
-        owned.values().forEach(shard -> shard.lose(reason));
+        owned.values().forEach(shard -> lose(shard, reason));
         owned.clear();
     }
 
     /** Cancels the work. The stream is closed, and the result done, once all of it has returned. */
     synchronized CompletableFuture<Void> stop() {
         if (stop == null) {
-            owned.values().forEach(shard -> shard.lose("this process is stopping"));
+            owned.values().forEach(shard -> lose(shard, "this process is stopping"));
             var stops = latest.values().stream().map(shard -> shard.stopped).toArray(CompletableFuture<?>[]::new);
             var last = exchange;
             stop = CompletableFuture.allOf(stops).thenRun(() -> {
                 if (last != null) {
                     last.close();
                 }
-                List.of(timer, starter, confirmer).forEach(ScheduledExecutorService::shutdownNow);
+                executors.forEach(ScheduledExecutorService::shutdownNow);
             });
         }
         return stop;

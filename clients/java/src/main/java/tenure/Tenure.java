@@ -297,23 +297,22 @@ public final class Tenure {
             }
         }
 
-        synchronized void lose(String reason) {
-            if (loss.complete(reason) && mayInterrupt) {
-                interrupt();
-            }
+        private synchronized void lose(String reason) {
+            loss.complete(reason);
+            interruptIfLost();
         }
 
         private synchronized void interruptOnLoss() {
             owner = Thread.currentThread();
             mayInterrupt = true;
-            if (loss.isDone()) {
-                interrupt();
-            }
+            interruptIfLost();
         }
 
-        private void interrupt() {
-            hasInterrupted = true;
-            owner.interrupt();
+        synchronized void interruptIfLost() {
+            if (loss.isDone() && mayInterrupt && !hasInterrupted) {
+                hasInterrupted = true;
+                owner.interrupt();
+            }
         }
 
         /** Takes back an interruption that the work did not see, so that it hits nothing else. */

@@ -137,6 +137,44 @@ asyncio.run(main())
     eventually("the record", lambda: outcomes(agent, "looped") == ["succeeded"], patience=10)
 
 
+def test_async_python_shards_are_tasks_on_the_apps_loop_and_end_with_it(launch: Launch) -> None:
+    script = """
+async def main():
+    loops = asyncio.Queue()
+
+    @tenure.shards("tasks", count=100)
+    async def work(shard):
+        loops.put_nowait(asyncio.get_running_loop())
+        await asyncio.Event().wait()
+
+    tenure.start()
+    assert {await loops.get() for _ in range(100)} == {asyncio.get_running_loop()}
+    say(threading.active_count() < 10)
+
+asyncio.run(main())
+"""
+    app = launch(*PYTHON, PRELUDE + script)
+    app.expect("True")
+    assert app.process.wait(30) == 0
+
+
+def test_a_python_shard_function_cannot_wait_for_its_own_stop(launch: Launch) -> None:
+    script = """
+@tenure.shards("selfish", count=1)
+def work(shard):
+    try:
+        tenure.stop()
+    except RuntimeError:
+        say("refused")
+
+tenure.serve()
+"""
+    app = launch(*PYTHON, PRELUDE + script)
+    app.expect("refused")
+    app.process.terminate()
+    assert app.process.wait(30) == 0
+
+
 def test_a_cancelled_async_wait_leaves_no_lock_behind(agent: Agent, launch: Launch) -> None:
     script = """
 async def main():

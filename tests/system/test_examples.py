@@ -1,5 +1,6 @@
 """The examples do what the manual says."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -114,3 +115,22 @@ def test_the_worker_takes_its_runs_until_it_is_terminated(lab: Lab, pods: list[A
     for worker in workers:
         worker.process.terminate()
     assert [worker.process.wait(30) for worker in workers] == [0, 0]
+
+
+def test_python_shares_the_tenants_and_takes_over_those_of_a_pod_that_stops(lab: Lab, pods: list[Agent]) -> None:
+    def tokens(app: Process) -> dict[str, int]:
+        """The latest for each tenant."""
+        return {
+            name: int(token) for name, token in re.findall(r"syncing (\w+) with token (\d+)\n", app.log.read_text())
+        }
+
+    first = start(lab, pods[0], *PYTHON, EXAMPLES / "shards.py")
+    eventually("all six tenants", lambda: len(tokens(first)) == 6)
+    second = start(lab, pods[1], *PYTHON, EXAMPLES / "shards.py")
+    assert len(eventually("a share", lambda: tokens(second))) < 6
+    first.process.terminate()
+    assert first.process.wait(30) == 0
+    eventually("all six tenants again", lambda: len(tokens(second)) == 6)
+    assert all(token > tokens(first)[name] for name, token in tokens(second).items())
+    second.process.terminate()
+    assert second.process.wait(30) == 0

@@ -2,11 +2,11 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use redis::{PushInfo, PushKind};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tracing::{info, warn};
@@ -22,10 +22,9 @@ use crate::redis::Error;
 /// One lost connection that the next try mends is not worth a line in the log.
 const FAILURES_BEFORE_LOGGING: u32 = 2;
 
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
-enum Done {
-    Check(Result<Checked, Error>),
-    Call { result: Result<Reply, Error>, renews_since: Option<Moment> },
+struct Called {
+    result: Result<Reply, Error>,
+    renews_since: Option<Moment>,
 }
 
 /// What the log has said of one server.
@@ -57,7 +56,8 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
             pushes.push(receiver);
             sender
         });
-        let mut running = FuturesUnordered::new();
+        let mut checks = FuturesUnordered::new();
+        let mut calls: Vec<_> = servers.iter().map(|_| FuturesOrdered::new()).collect();
         let mut alarm = std::pin::pin!(clock::sleep_until(Moment::NEVER));
         let mut alarm_at = Moment::NEVER;
         loop {
@@ -66,11 +66,11 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
                 let mut client = shared.client.borrow_mut();
                 client.advance(now);
                 for (index, server) in servers.iter().enumerate() {
-                    if let Some(request) = client.poll_call(index, now) {
-                        running.push(exchange(index, server, Some((request, now))));
+                    while let Some(request) = client.poll_call(index, now) {
+                        calls[index].push_back(call(server, request, now));
                     }
                     if client.poll_check(index, now) {
-                        running.push(exchange(index, server, None));
+                        checks.push(async move { (index, server.check().await) });
                     }
                 }
                 client.next_wake(now)
@@ -81,8 +81,16 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
                 alarm_at = wake;
             }
             tokio::select! {
-                Some((server, done)) = running.next() => self.finish(server, done),
-                (server, push) = next_push(&mut pushes) => {
+                Some((server, result)) = checks.next() => self.finish_check(server, result),
+                (server, called) = next_of_any(&mut calls, StreamExt::poll_next_unpin) => {
+                    if called.result.is_err() {
+                        for _ in 0..std::mem::take(&mut calls[server]).len() {
+                            shared.client.borrow_mut().on_break(server, clock::now());
+                        }
+                    }
+                    self.finish_call(server, called);
+                }
+                (server, push) = next_of_any(&mut pushes, UnboundedReceiver::poll_recv) => {
                     self.hear(server, push);
                     while let Ok(push) = pushes[server].try_recv() {
                         self.hear(server, push);
@@ -91,13 +99,6 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
                 () = shared.work.notified() => {}
                 () = &mut alarm => alarm_at = Moment::default(),
             }
-        }
-    }
-
-    fn finish(&mut self, server: usize, done: Done) {
-        match done {
-            Done::Check(result) => self.finish_check(server, result),
-            Done::Call { result, renews_since } => self.finish_call(server, result, renews_since),
         }
     }
 
@@ -113,7 +114,7 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
         }
     }
 
-    fn finish_call(&mut self, server: usize, result: Result<Reply, Error>, renews_since: Option<Moment>) {
+    fn finish_call(&mut self, server: usize, Called { result, renews_since }: Called) {
         let now = clock::now();
         if let Some(sent) = renews_since {
             (self.renewed)(result.is_ok().then(|| sent.until(now)));
@@ -199,24 +200,17 @@ fn essence(view: &GroupView) -> impl PartialEq {
     (view.reachable, view.hold_back.is_some(), leader)
 }
 
-/// A call if there is a request, else a check.
-async fn exchange(index: usize, server: &Server<'_>, call: Option<(Request, Moment)>) -> (usize, Done) {
-    let done = match call {
-        Some((request, sent)) => {
-            Done::Call { result: server.call(&request).await, renews_since: request.renews().then_some(sent) }
-        }
-        None => Done::Check(Box::pin(server.check()).await),
-    };
-    (index, done)
+async fn call(server: &Server<'_>, request: Request, sent: Moment) -> Called {
+    Called { result: server.call(&request).await, renews_since: request.renews().then_some(sent) }
 }
 
-async fn next_push(pushes: &mut [UnboundedReceiver<PushInfo>]) -> (usize, PushInfo) {
+/// The next item from any of the servers' `sources`, and whose it is.
+async fn next_of_any<S, T>(sources: &mut [S], poll: impl Fn(&mut S, &mut Context) -> Poll<Option<T>>) -> (usize, T) {
     poll_fn(|context| {
-        let mut ready =
-            pushes.iter_mut().enumerate().filter_map(|(server, receiver)| match receiver.poll_recv(context) {
-                Poll::Ready(Some(push)) => Some((server, push)),
-                _ => None,
-            });
+        let mut ready = sources.iter_mut().enumerate().filter_map(|(server, source)| match poll(source, context) {
+            Poll::Ready(Some(item)) => Some((server, item)),
+            _ => None,
+        });
         ready.next().map_or(Poll::Pending, Poll::Ready)
     })
     .await

@@ -30,6 +30,12 @@ pub struct Confirmation {
     connection: u64,
 }
 
+impl Confirmation {
+    pub fn shares_connection_with(self, other: Self) -> bool {
+        self.connection == other.connection
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Connection {
     #[default]
@@ -77,16 +83,20 @@ impl CheckSchedule {
 
     /// The start of the last check that vouches for a call sent under `at_send`.
     pub fn vouching_for(&self, at_send: Confirmation) -> Moment {
-        self.confirmed.filter(|latest| latest.connection == at_send.connection).unwrap_or(at_send).started
+        self.confirmed.filter(|latest| latest.shares_connection_with(at_send)).unwrap_or(at_send).started
     }
 
     pub fn last_confirmed(&self) -> Option<Moment> {
         self.confirmed.map(|confirmation| confirmation.started)
     }
 
+    pub fn has_answered(&self) -> bool {
+        self.connection == Connection::Answering
+    }
+
     /// Whether the server answers and was taken to be the primary within a lease.
     pub fn is_up(&self, now: Moment, timing: Timing) -> bool {
-        self.connection == Connection::Answering && now < self.last_good + timing.lease
+        self.has_answered() && now < self.last_good + timing.lease
     }
 
     /// One failure may be a lost connection that the next try mends.
@@ -155,8 +165,10 @@ impl CheckSchedule {
     }
 
     pub fn on_break(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) {
-        self.connection = Connection::None;
-        self.retry_later(now, timing, rng);
+        // All calls in flight break together.
+        if std::mem::take(&mut self.connection) != Connection::None {
+            self.retry_later(now, timing, rng);
+        }
     }
 
     fn retry_later(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) {

@@ -17,12 +17,14 @@ pub enum Continuity {
     Unbroken,
     /// The server may have forgotten leases since the last reply.
     NewEpoch,
-    /// Its clock was stepped, and the script does not know yet. The reply proves nothing.
+    /// The reply proves nothing. Either the clock was stepped and the script does not know yet, or the call
+    /// ran before one that was sent ahead of it.
     Stepped,
 }
 
 struct LastReply {
     asked: Moment,
+    received: Moment,
     epoch: Epoch,
     now: ServerTime,
     longest: Duration,
@@ -75,6 +77,9 @@ impl EpochTracker {
     }
 
     pub fn learn(&mut self, sent: Moment, now: Moment, reply: &Reply, timing: Timing) -> Continuity {
+        if self.is_outdated(sent, reply) {
+            return Continuity::Stepped;
+        }
         let is_new_epoch = self.last.as_ref().is_none_or(|last| last.epoch != reply.epoch);
         if is_new_epoch {
             self.retire_epoch();
@@ -82,7 +87,7 @@ impl EpochTracker {
             (self.hold_back, self.first_seen) = (None, now);
         }
         let &Reply { epoch, longest, highest_token, .. } = reply;
-        self.last = Some(LastReply { asked: sent, epoch, now: reply.now, longest, highest_token });
+        self.last = Some(LastReply { asked: sent, received: now, epoch, now: reply.now, longest, highest_token });
         let seen = self.hold_back.as_ref().map_or(now, |hold_back| hold_back.seen);
         self.hold_back = reply.hold_back.clone().map(|cause| RunningHoldBack { cause, seen });
 
@@ -91,6 +96,12 @@ impl EpochTracker {
             return Continuity::Stepped;
         }
         if is_new_epoch { Continuity::NewEpoch } else { Continuity::Unbroken }
+    }
+
+    /// Only a call that was sent while another was in flight can be.
+    fn is_outdated(&self, sent: Moment, reply: &Reply) -> bool {
+        let has_overtaken = self.last.as_ref().is_some_and(|last| sent < last.received && reply.now < last.now);
+        has_overtaken || self.retired.contains(&reply.epoch)
     }
 
     fn retire_epoch(&mut self) {

@@ -1,8 +1,10 @@
 //! An agent's dealings with one server.
 
+mod flight;
+
 use std::time::Duration;
 
-use super::checks::{CheckSchedule, Confirmation, Urgency};
+use super::checks::{CheckSchedule, Urgency};
 use super::copies::{self, Copies};
 use super::epoch::EpochTracker;
 use super::ids::{AcquisitionId, AgentId, CommandId, Owner};
@@ -10,6 +12,8 @@ use super::outbox::{Access, Outbox};
 use super::time::{Moment, Timing};
 use super::turns::Turns;
 use super::wire::{Name, Op, Record, Reply};
+use flight::InFlight;
+pub use flight::{Call, Subject};
 
 /// So that a call at a lease's known expiry is sure to arrive after it.
 const JUST_AFTER: Duration = Duration::from_millis(1);
@@ -63,15 +67,6 @@ pub enum Sent {
     GiveBack(Op),
 }
 
-/// A run of the script. A link has one at most in flight.
-pub struct Call {
-    pub sent: Moment,
-    /// The last check when it was sent.
-    pub confirmation: Confirmation,
-    pub member_update: Option<MemberUpdate>,
-    pub ops: Vec<Sent>,
-}
-
 /// What the server has yet to hear of this agent as a member.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MemberUpdate {
@@ -90,7 +85,7 @@ pub struct Link {
     pub last_register_read: Name,
     /// How long the last call took.
     pub round_trip: Duration,
-    pub call: Option<Call>,
+    pub call: InFlight,
 }
 
 impl Link {
@@ -104,7 +99,7 @@ impl Link {
             member_update: None,
             last_register_read: Name::default(),
             round_trip: Duration::ZERO,
-            call: None,
+            call: InFlight::default(),
         }
     }
 
@@ -129,19 +124,23 @@ impl Link {
         self.member_update = self.member_update.max(Some(update));
     }
 
-    /// Whether the call in flight has an op for the acquisition `id`.
+    /// Whether a call in flight has an op for the acquisition `id`.
     pub fn carries(&self, id: AcquisitionId) -> bool {
-        let mut ops = self.call.iter().flat_map(|call| &call.ops);
-        ops.any(|sent| matches!(sent, Sent::Attempt { id: carried, .. } if *carried == id))
+        self.call.carries(Subject::Acquisition(id))
     }
 
-    pub fn has_work(&self, now: Moment) -> bool {
-        self.view.is_stale(now) || self.member_update.is_some() || !self.outbox.is_empty() || self.copies.has_work()
+    /// When the next call can go, unless there is no need for one or it must wait for a check or a reply.
+    pub fn next_call_at(&self, now: Moment) -> Option<Moment> {
+        let has_ops = !self.outbox.is_empty() || self.copies.has_work();
+        let has_work = has_ops || self.view.is_stale(now) || self.member_update.is_some();
+        // A connection's first call may have to load the script, or begin an epoch.
+        let may_call = self.call.is_empty() || self.checks.has_answered();
+        self.call.opens_at(self.checks.confirmation()?).filter(|_| has_work && may_call)
     }
 
     pub fn is_flushed(&self) -> bool {
         let has_news = self.member_update == Some(MemberUpdate::News);
-        self.call.is_none() && self.outbox.is_flushed() && !self.copies.is_writing_back() && !has_news
+        self.call.is_empty() && self.outbox.is_flushed() && !self.copies.is_writing_back() && !has_news
     }
 
     pub fn check_due(&self, is_active: bool, timing: Timing) -> Moment {
@@ -164,7 +163,8 @@ impl Link {
     pub fn next_wake(&self, now: Moment, is_active: bool, timing: Timing) -> Moment {
         // A refresh that is due already waits for a check or a reply, not for a timer.
         let refresh_at = self.view.refresh_at.filter(|at| *at > now);
-        let timers = [refresh_at, self.turns.due(), self.outbox.echoes_at()];
+        let next_call = self.next_call_at(now).filter(|at| *at > now && !self.call.is_near());
+        let timers = [refresh_at, next_call, self.turns.due(), self.outbox.echoes_at()];
         timers.into_iter().flatten().fold(self.check_due(is_active, timing), Moment::min)
     }
 }

@@ -18,7 +18,7 @@ pub enum Access {
     Write,
 }
 
-/// Each call takes from the first five in turn, so that none can starve another.
+/// Each call has a share for each queue, so that none can starve another.
 #[derive(Default)]
 pub struct Outbox {
     pub commands: BTreeSet<CommandId>,
@@ -26,6 +26,8 @@ pub struct Outbox {
     pub attempts: BTreeSet<AcquisitionId>,
     pub renewals: BTreeSet<AcquisitionId>,
     last_renewal: Option<AcquisitionId>,
+    /// Since when renewals have waited for room in a call, without a break.
+    backlog_since: Option<Moment>,
     /// The agent's own fixed leases.
     pub write_backs: BTreeSet<AcquisitionId>,
     /// Write-backs that were refused once. They may be for the whole hold-back, so they do not prolong it.
@@ -62,6 +64,17 @@ impl Outbox {
         let next = *self.renewals.range((after_last, Unbounded)).next().or(self.renewals.first())?;
         self.last_renewal = Some(next);
         self.renewals.take(&next)
+    }
+
+    /// Follows each chance to send. Without a connection, renewals wait for other reasons than their number.
+    pub fn track_backlog(&mut self, now: Moment, is_connected: bool) {
+        let has_backlog = is_connected && !self.renewals.is_empty();
+        self.backlog_since = has_backlog.then(|| self.backlog_since.unwrap_or(now));
+    }
+
+    /// Whether renewals come due faster than they can be sent. A stall is no such sign, and breaks the call sooner.
+    pub fn is_overloaded(&self, now: Moment, timing: Timing) -> bool {
+        self.backlog_since.is_some_and(|since| now >= since + 2 * timing.renewal_interval())
     }
 
     /// Returns whether it was queued.

@@ -1,12 +1,14 @@
 //! Checks, calls and hints on their way, with delay and loss. This stands in for `redis::Session`.
 
+use std::collections::BTreeMap;
+
 use tenure::memory::Host;
-use tenure::protocol::Checked;
 use tenure::protocol::codec::Context;
 use tenure::protocol::wire::{Hint, HoldBack, Reply, Request};
+use tenure::protocol::{Checked, Moment};
 
 use crate::setup::{Identity, Weather};
-use crate::world::{CALM, Event, Happening, LEASE, NAMES, Time, World};
+use crate::world::{Agent, CALM, Event, Happening, LEASE, NAMES, Time, World};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mishap {
@@ -27,7 +29,21 @@ pub struct Connection {
     introduced: bool,
 }
 
+/// An agent's calls to one server, which are numbered in order. It hears how each ended in that order.
+#[derive(Default)]
+pub struct Calls {
+    pub sent: u64,
+    ended: u64,
+    /// Ends that wait for an earlier one.
+    early: BTreeMap<u64, Ending>,
+    last_arrival: Time,
+}
+
+/// A reply and the connection that it came on, or nothing if the call broke.
+type Ending = Option<(Box<Reply>, Connection)>;
+
 pub struct Call {
+    number: u64,
     request: Request,
     connection: Connection,
     /// The agent has just read `INFO` again.
@@ -40,8 +56,7 @@ pub struct Call {
 pub enum Message {
     Checked(Option<Connection>),
     Request(Box<Call>),
-    Reply(Box<Reply>, Connection),
-    Broken,
+    Ended(u64, Ending),
     Hint(Hint),
 }
 
@@ -66,7 +81,7 @@ impl World {
 
     pub fn send(&mut self, agent: usize, server: usize) {
         let now = self.moment(agent);
-        if let Some(request) = self.agents[agent].client.poll_call(server, now) {
+        while let Some(request) = self.agents[agent].client.poll_call(server, now) {
             self.send_call(agent, server, Request { capacity: self.setup.capacity, ..request });
         }
         if self.agents[agent].client.poll_check(server, now) {
@@ -76,12 +91,20 @@ impl World {
 
     fn send_call(&mut self, agent: usize, server: usize, request: Request) {
         self.log(|| format!("agent {agent} -> {server}: {request:?}"));
+        let calls = &mut self.agents[agent].calls[server];
+        let (number, ahead) = (calls.sent, if calls.sent > calls.ended { calls.last_arrival } else { 0 });
+        calls.sent += 1;
         let Some(connection) = self.agents[agent].connections[server] else {
-            return self.deliver(agent, server, self.now, Message::Broken);
+            return self.deliver(agent, server, self.now, Message::Ended(number, None));
         };
         let mut timeout = self.now + self.agents[agent].timeout();
         // What a cut holds up arrives when it heals.
         let mut arrival = self.now.max(self.agents[agent].cut_until[server][0]) + self.hop(agent);
+        // Calls keep their order, unless one has to be sent again with the script's source.
+        if !self.is_stormy() || self.rng.u8(..4) > 0 {
+            arrival = arrival.max(ahead);
+        }
+        self.agents[agent].calls[server].last_arrival = arrival;
         let mishap = self.agents[agent].mishap.take().filter(|_| self.now < CALM - LEASE);
         if let Some(Mishap::LateRequest { gives_up_after, arrives_after }) = mishap {
             timeout = timeout.min(self.now + gives_up_after);
@@ -91,11 +114,11 @@ impl World {
             self.referee.on_absence(agent, self.now, timeout);
         }
         if arrival >= timeout {
-            self.deliver(agent, server, timeout, Message::Broken);
+            self.deliver(agent, server, timeout, Message::Ended(number, None));
         }
         let (loses_reply, timeout) =
             (matches!(mishap, Some(Mishap::LostReply)), (arrival < timeout).then_some(timeout));
-        let call = Call { request, connection, is_repeat: false, loses_reply, timeout };
+        let call = Call { number, request, connection, is_repeat: false, loses_reply, timeout };
         self.deliver(agent, server, arrival, Message::Request(Box::new(call)));
     }
 
@@ -154,15 +177,16 @@ impl World {
         let result = self.run_script(agent, server, &mut call);
         let Some(timeout) = call.timeout.filter(|_| life == self.agents[agent].life) else { return };
         let heard = self.now.max(self.agents[agent].cut_until[server][1]) + self.hop(agent);
+        let broken = Message::Ended(call.number, None);
         let (time, message) = match result {
-            _ if heard >= timeout || call.loses_reply => (timeout, Message::Broken),
-            Err(Broken) => (heard, Message::Broken),
+            _ if heard >= timeout || call.loses_reply => (timeout, broken),
+            Err(Broken) => (heard, broken),
             Ok(Some(mut reply)) => {
                 reply.roster.count += self.setup.bystanders;
-                (heard, Message::Reply(Box::new(reply), call.connection))
+                (heard, Message::Ended(call.number, Some((Box::new(reply), call.connection))))
             }
             Ok(None) => match heard.max(self.agents[agent].cut_until[server][0]) + self.hop(agent) {
-                arrival if arrival >= timeout => (timeout, Message::Broken),
+                arrival if arrival >= timeout => (timeout, broken),
                 arrival => (arrival, Message::Request(Box::new(Call { is_repeat: true, ..call }))),
             },
         };
@@ -200,18 +224,30 @@ impl World {
                     Checked::Primary { is_same_connection: same.is_some(), hears_hints },
                 );
             }
-            Message::Reply(reply, used) => {
-                if let Some(same) = current.as_mut().filter(|current| current.id == used.id) {
-                    (same.introduced, same.run_id) = (true, used.run_id);
-                }
-                agent.client.on_reply(server, now, *reply);
-            }
-            Message::Broken => {
-                *current = None;
-                agent.client.on_break(server, now);
-            }
+            Message::Ended(number, ending) => agent.on_call_ended(server, now, number, ending),
             Message::Hint(hint) => agent.client.on_hint(server, now, hint),
             Message::Request(_) => unreachable!("requests go to servers"),
+        }
+    }
+}
+
+impl Agent {
+    fn on_call_ended(&mut self, server: usize, now: Moment, number: u64, ending: Ending) {
+        let (calls, current) = (&mut self.calls[server], &mut self.connections[server]);
+        if number >= calls.ended {
+            calls.early.insert(number, ending);
+        }
+        while let Some(ending) = calls.early.remove(&calls.ended) {
+            let Some((reply, used)) = ending else {
+                (calls.ended..calls.sent).for_each(|_| self.client.on_break(server, now));
+                (*current, calls.ended) = (None, calls.sent);
+                return calls.early.clear();
+            };
+            if let Some(same) = current.as_mut().filter(|current| current.id == used.id) {
+                (same.introduced, same.run_id) = (true, used.run_id);
+            }
+            calls.ended += 1;
+            self.client.on_reply(server, now, *reply);
         }
     }
 }

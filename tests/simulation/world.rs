@@ -9,7 +9,7 @@ use tenure::protocol::{LeaseClient, Moment, Timing};
 
 use crate::faults::Fault;
 use crate::jobs::{Change, Input, Jobs};
-use crate::network::{Connection, Message, Mishap};
+use crate::network::{Calls, Connection, Message, Mishap};
 use crate::referee::{Referee, Tally};
 use crate::setup::{Setup, Weather};
 use crate::workload::{Action, App};
@@ -71,6 +71,7 @@ pub struct Agent {
     /// It is exiting, and its successor starts then.
     pub replaced_at: Option<Time>,
     pub connections: Vec<Option<Connection>>,
+    pub calls: Vec<Calls>,
     /// Per server: until when requests, and replies, do not get through.
     pub cut_until: Vec<[Time; 2]>,
     /// What befalls its next call.
@@ -145,6 +146,7 @@ impl World {
                 frozen_until: 0,
                 replaced_at: None,
                 connections: vec![None; setup.servers()],
+                calls: (0..setup.servers()).map(|_| Calls::default()).collect(),
                 cut_until: vec![[0; 2]; setup.servers()],
                 mishap: None,
                 app: App::default(),
@@ -229,6 +231,7 @@ impl World {
         agent.client = new_client(agent.timing, self.addresses.len(), self.rng.u64(..));
         (agent.life, agent.frozen_until, agent.replaced_at, agent.app) = (agent.life + 1, at, None, App::default());
         agent.connections.fill(None);
+        agent.calls.fill_with(Calls::default);
         self.start_app(index, at);
     }
 

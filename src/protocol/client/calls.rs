@@ -1,16 +1,18 @@
 //! What goes to the servers: checks, and the ops of each call.
 
-use super::{LeaseClient, Member};
+use super::{Event, LeaseClient, Member};
 use crate::protocol::acquisition::{MayHold, Phase};
 use crate::protocol::checks::Checked;
 use crate::protocol::ids::{AcquisitionId, CommandId, Epoch};
-use crate::protocol::link::{Call, MemberUpdate, Sent};
+use crate::protocol::link::{Call, MemberUpdate, Sent, Subject};
 use crate::protocol::outbox::Access;
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{CAPACITY, Membership, Name, Op, Priority, Request, TokenSeries, WriteBacks};
+use crate::protocol::wire::{CAPACITY, Kind, Membership, Name, Op, Priority, Request, TokenSeries, WriteBacks};
 
 /// Keeps one script run to a millisecond or two.
 const OPS_PER_CALL: usize = 128;
+/// What is held comes before what is asked for, but leaves it some room.
+const RENEWALS_PER_CALL: usize = OPS_PER_CALL * 3 / 4;
 /// Beside the agent's own writes. One can hold several kilobytes.
 const REGISTERS_PER_CALL: usize = 64;
 /// Searching faster than fields are made keeps the expired ones a small share.
@@ -18,14 +20,25 @@ const SWEEP_PER_ACQUIRE: u64 = 4;
 /// The holder of the observed lease sweeps for the whole group.
 const SWEEP_PER_RENEWAL: u64 = 256;
 
+#[derive(Clone, Copy)]
+enum Queue {
+    Renewals,
+    Commands,
+    Attempts,
+    WriteBacks,
+}
+
 #[derive(Default)]
 struct Batch {
     ops: Vec<Op>,
     sent: Vec<Sent>,
+    /// In ops. A try at a lease counts as two, because it pays for a sweep.
+    cost: usize,
 }
 
 impl Batch {
     fn push(&mut self, op: Op, sent: Sent) {
+        self.cost += if matches!(op, Op::Acquire { .. }) { 2 } else { 1 };
         self.ops.push(op);
         self.sent.push(sent);
     }
@@ -97,13 +110,20 @@ impl LeaseClient {
         }
     }
 
-    /// The next call to make, if any. Report to [`Self::on_reply`] or [`Self::on_break`].
+    /// The next call to make, if any. Ask until there is none. Send them in that order, and report them in that
+    /// order to [`Self::on_reply`] or [`Self::on_break`]. When one breaks, so do all that follow it.
     pub fn poll_call(&mut self, server: usize, now: Moment) -> Option<Request> {
         self.advance(now);
+        self.queue_resumed(server);
         let link = &mut self.links[server];
+        link.call.time_last(link.round_trip, self.timing);
+        if !link.is_connected() {
+            link.call.start_slowly();
+        }
         link.outbox.queue_echoes(now);
+        link.outbox.track_backlog(now, link.checks.has_answered());
         let confirmation = link.checks.confirmation()?;
-        if link.call.is_some() || !link.has_work(now) {
+        if link.next_call_at(now)? > now {
             return None;
         }
         let batch = self.fill(server, now);
@@ -129,8 +149,30 @@ impl LeaseClient {
         };
         let link = &mut self.links[server];
         link.view.on_call();
-        link.call = Some(Call { sent: now, confirmation, member_update: link.member_update.take(), ops: batch.sent });
+        link.call.push(Call {
+            sent: now,
+            confirmation,
+            member_update: link.member_update.take(),
+            ops: batch.sent,
+            is_full: batch.cost >= OPS_PER_CALL,
+            is_first: link.call.is_empty(),
+        });
         Some(request)
+    }
+
+    fn queue_resumed(&mut self, server: usize) {
+        let link = &mut self.links[server];
+        for subject in link.call.resumed.drain(..) {
+            match subject {
+                Subject::Command(id) if self.commands.contains_key(&id) => drop(link.outbox.commands.insert(id)),
+                Subject::Command(_) => {}
+                Subject::Acquisition(id) => match self.acquisitions.get(&id).map(|acquisition| acquisition.phase) {
+                    Some(Phase::Held { .. }) => drop(link.outbox.renewals.insert(id)),
+                    Some(Phase::Trying { .. }) => drop(link.outbox.attempts.insert(id)),
+                    Some(Phase::Queued | Phase::Resting) | None => {}
+                },
+            }
+        }
     }
 
     fn write_backs(&self, server: usize) -> WriteBacks {
@@ -172,25 +214,37 @@ impl LeaseClient {
         batch
     }
 
+    /// Each queue has its share, and then what the others have left.
     fn add_queued(&mut self, batch: &mut Batch, server: usize, now: Moment) {
-        let mut room = OPS_PER_CALL - batch.ops.len().min(OPS_PER_CALL / 2);
-        while room > 0 && self.links[server].outbox.has_queued() {
-            let outbox = &mut self.links[server].outbox;
-            let command = outbox.commands.pop_first();
-            let (attempt, renewal) = (outbox.attempts.pop_first(), outbox.take_renewal());
-            let write_back = outbox.write_backs.pop_first().or_else(|| outbox.retries.pop_first());
-            let before = batch.ops.len();
-            if let Some(id) = command {
-                self.add_command(batch, id, now);
+        let full = batch.cost + OPS_PER_CALL - batch.cost.min(OPS_PER_CALL / 2);
+        let room = |batch: &Batch| full.saturating_sub(batch.cost);
+        self.add_from(Queue::Renewals, room(batch) * RENEWALS_PER_CALL / OPS_PER_CALL, batch, server, now);
+        let sharing = [Queue::Commands, Queue::Attempts, Queue::WriteBacks];
+        let share = room(batch) / sharing.len();
+        for queue in sharing {
+            self.add_from(queue, share, batch, server, now);
+        }
+        for queue in [Queue::Renewals, Queue::WriteBacks, Queue::Commands, Queue::Attempts] {
+            self.add_from(queue, room(batch), batch, server, now);
+        }
+    }
+
+    fn add_from(&mut self, queue: Queue, room: usize, batch: &mut Batch, server: usize, now: Moment) {
+        let full = batch.cost + room;
+        while batch.cost < full && self.add_next(queue, batch, server, now).is_some() {}
+    }
+
+    /// Returns nothing if `queue` is empty.
+    fn add_next(&mut self, queue: Queue, batch: &mut Batch, server: usize, now: Moment) -> Option<()> {
+        let outbox = &mut self.links[server].outbox;
+        match queue {
+            Queue::Renewals => outbox.take_renewal().map(|id| self.add_attempt(batch, server, id, now)),
+            Queue::Commands => outbox.commands.pop_first().map(|id| self.add_command(batch, server, id, now)),
+            Queue::Attempts => outbox.attempts.pop_first().map(|id| self.add_attempt(batch, server, id, now)),
+            Queue::WriteBacks => {
+                let next = outbox.write_backs.pop_first().or_else(|| outbox.retries.pop_first());
+                next.map(|id| self.add_write_back(batch, server, id, now))
             }
-            for id in attempt.into_iter().chain(renewal) {
-                self.add_attempt(batch, server, id, now);
-            }
-            if let Some(id) = write_back {
-                self.add_write_back(batch, server, id, now);
-            }
-            // An attempt costs as much as two other ops, because it pays for a sweep.
-            room = room.saturating_sub(batch.ops.len() - before + usize::from(attempt.is_some()));
         }
     }
 
@@ -200,13 +254,22 @@ impl LeaseClient {
         }
     }
 
-    fn add_command(&self, batch: &mut Batch, id: CommandId, now: Moment) {
-        batch.push(self.commands[&id].op(now), Sent::Command(id));
+    fn add_command(&mut self, batch: &mut Batch, server: usize, id: CommandId, now: Moment) {
+        if self.links[server].call.admit(Subject::Command(id)) {
+            batch.push(self.commands[&id].op(now), Sent::Command(id));
+        }
     }
 
     fn add_attempt(&mut self, batch: &mut Batch, server: usize, id: AcquisitionId, now: Moment) {
         let acquisition = &self.acquisitions[&id];
         let Some(op) = acquisition.op(server, now) else { return };
+        if matches!(op, Op::Acquire { .. }) && self.is_one_too_many(id, now) {
+            self.events.push_back(Event::Full(id));
+            return self.release(id);
+        }
+        if !self.links[server].call.admit(Subject::Acquisition(id)) {
+            return;
+        }
         let name = &acquisition.request.name;
         if acquisition.grant().is_none() && self.registers.get(name).is_some() && !batch.has_register(name) {
             self.add_register(batch, name.clone(), Access::Read);
@@ -216,6 +279,14 @@ impl LeaseClient {
         if *may_hold == MayHold::No {
             *may_hold = MayHold::Yes;
         }
+    }
+
+    /// Whether it could be renewed only at the cost of those that are held. Leadership and runs are never refused.
+    fn is_one_too_many(&self, id: AcquisitionId, now: Moment) -> bool {
+        let request = &self.acquisitions[&id].request;
+        let keeping_up = self.links.iter().filter(|link| !link.outbox.is_overloaded(now, self.timing));
+        let is_routine = matches!(request.priority, Priority::Normal | Priority::Bulk);
+        request.kind == Kind::Renewed && is_routine && !self.quorum.is_majority(keeping_up.count())
     }
 
     fn add_write_back(&self, batch: &mut Batch, server: usize, id: AcquisitionId, now: Moment) {
@@ -228,7 +299,7 @@ impl LeaseClient {
     /// Copies take the room that is left, but always some.
     fn add_copies(&mut self, batch: &mut Batch, server: usize, now: Moment) {
         let copies = &mut self.links[server].copies;
-        let room = OPS_PER_CALL.saturating_sub(batch.ops.len()).max(OPS_PER_CALL / 4);
+        let room = OPS_PER_CALL.saturating_sub(batch.cost).max(OPS_PER_CALL / 4);
         for (op, key) in std::iter::from_fn(|| copies.next_write_back(now, self.timing)).take(room) {
             batch.push(op, Sent::CopyWriteBack(key));
         }

@@ -12,6 +12,9 @@ impl LeaseClient {
     /// A copy of one would displace a real lease, so a copier reads only on a fresh check.
     pub(super) fn plan_copying(&mut self, server: usize, exchange: Exchange, journal: Option<Page>) {
         let link = &mut self.links[server];
+        if link.call.is_copying() {
+            return;
+        }
         link.copies.plan(exchange.received, journal, self.timing);
         if !exchange.is_fresh(self.timing) && link.copies.next_read().is_some() {
             link.checks.hasten();

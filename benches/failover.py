@@ -1,16 +1,26 @@
 """From the end of one leader to its successor's yes."""
 
 import random
+import select
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 
 import etcd
-from measure import SETTLE, Caller, report, report_times, timed
-from support import eventually
+from measure import SETTLE, Caller, report, report_times
 from support.agent import Agent, leader
 from support.lab import Lab
 from support.redis import Redis
 
-HANDOVERS, KILLS = 200, 10
+LEASE, GROUPS, VISITS, KILLS = 5, 20, 10, 10
+
+
+@dataclass
+class Group:
+    agents: list[Agent]
+    # When its last agent started.
+    changed: float
 
 
 def pair(lab: Lab) -> tuple[Redis, Agent, Agent]:
@@ -19,17 +29,43 @@ def pair(lab: Lab) -> tuple[Redis, Agent, Agent]:
     return redis, leader([lab.agent("a", "--redis", redis.url)]), lab.agent("b", "--redis", redis.url)
 
 
+def start_group(lab: Lab, name: str, url: str) -> Group:
+    return Group([lab.agent(pod, "--redis", url, group=name) for pod in "abc"], time.monotonic())
+
+
+def settled_groups(lab: Lab, urls: Sequence[str]) -> list[Group]:
+    """Several, so that one can be timed while the others settle again."""
+    groups = [start_group(lab, f"group-{number}", url) for number, url in enumerate(urls)]
+    for group in groups:
+        leader(group.agents)
+        group.changed = time.monotonic()
+    time.sleep(LEASE)
+    return groups
+
+
+def time_handover(group: Group) -> float:
+    """Waits until the group has been left alone for a lease, so that its followers' checks have any age."""
+    time.sleep(max(0, group.changed + LEASE - time.monotonic()))
+    old = leader(group.agents)
+    with ExitStack() as stack:
+        followers = [stack.enter_context(Caller(agent.port)) for agent in group.agents if agent is not old]
+        waiting = [follower.begin("GET /leader?wait=1m") for follower in followers]
+        time.sleep(SETTLE * (1 + random.random()))
+        start = time.perf_counter()
+        old.process.terminate()
+        select.select(waiting, [], [])[0][0].granted()
+        took = time.perf_counter() - start
+    old.process.wait()
+    old.restart()
+    group.changed = time.monotonic()
+    return took
+
+
 def handover(lab: Lab) -> None:
-    (_, old, new), etcd_handover = pair(lab), etcd.contest(lab, "elect", "bench", "candidate")
+    etcd_handover = etcd.contest(lab, "elect", "bench", "candidate")
     ours, theirs = [], []
-    for _ in range(HANDOVERS):
-        eventually("the follower", new.follows)
-        with Caller(new.port).begin("GET /leader?wait=1m") as waiting:
-            time.sleep(SETTLE)
-            ours.append(timed(old.process.terminate, waiting.granted))
-        old.process.wait()
-        old.restart()
-        old, new = new, old
+    for group in settled_groups(lab, [lab.redis().url] * GROUPS) * VISITS:
+        ours.append(time_handover(group))
         theirs.append(etcd_handover())
     report_times("Clean handover: Tenure", ours)
     report_times("Clean handover: etcdctl elect", theirs, ours)
@@ -40,7 +76,7 @@ def kill(lab: Lab) -> None:
     gaps, delays = [], []
     for _ in range(KILLS):
         # A follower believes an expiry only once it has watched Redis's clock for a lease.
-        time.sleep(5 + random.random())
+        time.sleep(LEASE + random.random())
         with Caller(new.port).begin("GET /leader?wait=1m") as waiting:
             killed = time.time()
             old.kill()

@@ -11,7 +11,7 @@ import redis
 
 import etcd
 from failover import pair
-from measure import SETTLE, Caller, cycles_per_second, lock_cycle, report, report_times, timed
+from measure import SETTLE, Caller, cycles_of_each, cycles_per_second, lock_cycle, report, report_times, timed
 from support.lab import Lab
 
 HANDOFFS, ROUNDS, SECONDS = 200, 5, 4
@@ -69,3 +69,27 @@ def throughput(lab: Lab) -> None:
     rate, peer = statistics.median(ours), statistics.median(theirs)
     report("Lock and unlock, 32 callers: Tenure", f"{rate:,.0f}/s, {rate / peer:.1f}x redis-py")
     report("Lock and unlock, 32 callers: redis-py", f"{peer:,.0f}/s")
+
+
+def hot_cycle(ports: list[int], caller_name: str) -> Callable[[], object]:
+    """The callers are shared evenly among `ports`."""
+    caller = Caller(ports[int(caller_name.rpartition("-")[2]) % len(ports)])
+    return lambda: caller.ask(f"DELETE /locks/hot?token={caller.ask('POST /locks/hot?ttl=30s&wait=1m')}")
+
+
+def redis_py_hot_cycle(port: int, _: str) -> Callable[[], object]:
+    return redis_py_cycle(port, "hot")
+
+
+def hot_lock(lab: Lab) -> None:
+    server, one, other = pair(lab)
+    contenders = {
+        "Tenure, one agent": partial(hot_cycle, [one.port]),
+        "Tenure, two agents": partial(hot_cycle, [one.port, other.port]),
+        "redis-py": partial(redis_py_hot_cycle, server.port),
+    }
+    rounds = [[cycles_of_each(prepare, SECONDS) for prepare in contenders.values()] for _ in range(3)]
+    for name, results in zip(contenders, zip(*rounds, strict=True), strict=True):
+        turns = sorted(results, key=sum)[len(results) // 2]
+        figure = f"{sum(turns) / SECONDS:,.0f}/s; each had {min(turns):,} to {max(turns):,} turns"
+        report(f"One hot lock, 32 callers: {name}", figure)

@@ -96,10 +96,14 @@ def count_cycles(prepare: Callable[[str], Callable[[], object]], start: float, s
     return count
 
 
-def cycles_per_second(prepare: Callable[[str], Callable[[], object]], seconds: int) -> float:
+def cycles_of_each(prepare: Callable[[str], Callable[[], object]], seconds: int) -> list[int]:
     """32 callers, each with a name of its own. They are processes, as threads would queue for the interpreter."""
     with multiprocessing.Pool(32) as pool:
-        return sum(pool.map(partial(count_cycles, prepare, time.monotonic() + 0.5, seconds), range(32), 1)) / seconds
+        return pool.map(partial(count_cycles, prepare, time.monotonic() + 0.5, seconds), range(32), 1)
+
+
+def cycles_per_second(prepare: Callable[[str], Callable[[], object]], seconds: int) -> float:
+    return sum(cycles_of_each(prepare, seconds)) / seconds
 
 
 def lock_cycle(port: int, name: str, host: str = "127.0.0.1") -> Callable[[], object]:

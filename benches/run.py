@@ -11,6 +11,7 @@ import failover
 import footprint
 import jobs
 import locking
+import network
 import pods
 import wide
 from support import ROOT
@@ -29,6 +30,13 @@ PARTS: dict[str, Callable[[Lab], None]] = {
     "idle": footprint.idle,
     "locks": locking.handoff,
     "throughput": locking.throughput,
+    "hot-lock": locking.hot_lock,
+    "network-handover": network.handover,
+    "network-grants": network.grants,
+    "network-holds": network.holds,
+    "network-claims": network.claims,
+    "network-restart": network.restart,
+    "claim-memory": network.memory,
     "jobs": jobs.every_part,
     "clients": client_overhead.every_client,
     "wide": wide.every_interface,

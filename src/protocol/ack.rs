@@ -1,5 +1,7 @@
 //! How long one server's yes is good for. Every deadline in the agent comes from here. Rule 1.
 
+use std::time::Duration;
+
 use super::ids::Token;
 use super::margins::DRIFT;
 use super::time::{Moment, ServerTime, Timing};
@@ -33,68 +35,79 @@ pub struct Ack {
     grantable_until: Option<Moment>,
     /// By this it has expired there.
     pub ends: Moment,
+    /// When it was asked for.
+    pub sent: Moment,
+    /// What was left of a fixed lease.
+    fixed_left: Option<Duration>,
 }
 
 impl Ack {
     /// For the answer to an acquisition or a renewal.
     pub fn new(record: &Record, exchange: Exchange, timing: Timing) -> Self {
-        if record.state == State::Held(Kind::Renewed) {
-            return Self::renewed(record, exchange, timing);
-        }
-        let ack = Self::fixed(record, exchange, timing);
-        match Self::end_of_cover(&ack, record, exchange, timing) {
-            // After a newer check, the hold-back will cover all of it.
-            Some(until) => Self { until, grantable_until: None, ..ack },
-            None => ack,
-        }
+        Self::unchecked(record, exchange).dated_from(exchange.checked, timing)
     }
 
     /// An extension cannot wait for a newer check, as repeating it would move its end again.
     pub fn extension(record: &Record, exchange: Exchange, timing: Timing) -> Self {
-        let ack = Self::fixed(record, exchange, timing);
-        Self { until: Self::end_of_cover(&ack, record, exchange, timing).unwrap_or(ack.until), ..ack }
+        let (left, Exchange { sent, checked, .. }) = (record.left(exchange.server_now), exchange);
+        let ack = Self::unchecked(record, exchange).fixed(left, checked, timing);
+        Self { until: end_of_cover(sent, left, checked, timing).unwrap_or(ack.until), ..ack }
+    }
+
+    /// With a check of its connection that ended after the reply. It counts as begun no later than the request.
+    pub fn vouched_for(self, checked: Moment, timing: Timing) -> Self {
+        self.dated_from(checked.min(self.sent), timing)
     }
 
     pub fn is_grantable(&self, now: Moment) -> bool {
         self.grantable_until.is_some_and(|until| now < until)
     }
 
-    /// It ends before the server's own expiry, and before any hold-back that began after the check.
-    fn renewed(record: &Record, exchange: Exchange, timing: Timing) -> Self {
-        let start = exchange.sent.min(exchange.checked);
+    /// It is good for nothing yet.
+    fn unchecked(record: &Record, exchange: Exchange) -> Self {
+        let left = record.left(exchange.server_now);
         Self {
             token: record.token,
-            until: start + timing.usable(),
-            grantable_until: Some(start + (timing.usable() - timing.worth_granting())),
-            ends: exchange.received + record.left(exchange.server_now),
+            until: Moment::default(),
+            grantable_until: None,
+            ends: exchange.received + left,
+            sent: exchange.sent,
+            fixed_left: (record.state != State::Held(Kind::Renewed)).then_some(left),
         }
+    }
+
+    fn dated_from(self, checked: Moment, timing: Timing) -> Self {
+        let Some(left) = self.fixed_left else { return self.renewed(checked, timing) };
+        match end_of_cover(self.sent, left, checked, timing) {
+            // After a newer check, the hold-back will cover all of it.
+            Some(until) => Self { until, grantable_until: None, ..self },
+            None => self.fixed(left, checked, timing),
+        }
+    }
+
+    /// It ends before the server's own expiry, and before any hold-back that began after the check.
+    fn renewed(self, checked: Moment, timing: Timing) -> Self {
+        let start = self.sent.min(checked);
+        let grantable_until = Some(start + (timing.usable() - timing.worth_granting()));
+        Self { until: start + timing.usable(), grantable_until, ..self }
     }
 
     /// It ends before the server's own expiry. After a loss, it relies on being written back.
-    fn fixed(record: &Record, exchange: Exchange, timing: Timing) -> Self {
-        let left = record.left(exchange.server_now);
-        let until = exchange.sent + DRIFT.taken_from(left);
-        Self {
-            token: record.token,
-            until,
-            grantable_until: Some(until.min(exchange.checked + timing.fresh_check())),
-            ends: exchange.received + left,
-        }
+    fn fixed(self, left: Duration, checked: Moment, timing: Timing) -> Self {
+        let until = self.sent + DRIFT.taken_from(left);
+        Self { until, grantable_until: Some(until.min(checked + timing.fresh_check())), ..self }
     }
+}
 
-    /// A fixed lease no longer than the agent's must end within any hold-back, even if it is never
-    /// written back. Returns where it must be cut short for that, if it must.
-    fn end_of_cover(ack: &Self, record: &Record, exchange: Exchange, timing: Timing) -> Option<Moment> {
-        let covered_until = exchange.checked + timing.shortest_hold_back();
-        let is_short = record.left(exchange.server_now) <= timing.lease;
-        (is_short && ack.until > covered_until).then_some(covered_until)
-    }
+/// A fixed lease no longer than the agent's must end within any hold-back, even if it is never
+/// written back. Returns where it must be cut short for that, if it must.
+pub fn end_of_cover(sent: Moment, left: Duration, checked: Moment, timing: Timing) -> Option<Moment> {
+    let covered_until = checked + timing.shortest_hold_back();
+    (left <= timing.lease && sent + DRIFT.taken_from(left) > covered_until).then_some(covered_until)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::super::ids::Owner;
     use super::super::wire::Writer;
     use super::*;

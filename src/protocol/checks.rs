@@ -65,6 +65,8 @@ pub struct Urgency {
 pub struct CheckSchedule {
     confirmed: Option<Confirmation>,
     connection: Connection,
+    /// When the check ended that made it.
+    connected: Moment,
     hears_hints: bool,
     is_checking: bool,
     /// When the last check began, or was skipped. It proves nothing.
@@ -84,6 +86,11 @@ impl CheckSchedule {
     /// The start of the last check that vouches for a call sent under `at_send`.
     pub fn vouching_for(&self, at_send: Confirmation) -> Moment {
         self.confirmed.filter(|latest| latest.shares_connection_with(at_send)).unwrap_or(at_send).started
+    }
+
+    /// The same for a call that was sent then, if that was on the present connection.
+    pub fn vouching_since(&self, sent: Moment) -> Option<Moment> {
+        self.confirmation().filter(|_| self.connected < sent).map(|confirmation| confirmation.started)
     }
 
     pub fn last_confirmed(&self) -> Option<Moment> {
@@ -141,12 +148,16 @@ impl CheckSchedule {
         (self.last_began, self.last_good, self.next) = (now, now, Next::Routine(idle_interval));
     }
 
-    pub fn end(&mut self, now: Moment, checked: Checked, timing: Timing, rng: &mut fastrand::Rng) {
-        assert!(self.is_checking, "no check was begun");
-        self.is_checking = false;
-        let Checked::Primary { is_same_connection, hears_hints } = checked else {
-            return self.retry_later(now, timing, rng);
-        };
+    pub fn fail(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) {
+        assert!(std::mem::take(&mut self.is_checking), "no check was begun");
+        self.retry_later(now, timing, rng);
+    }
+
+    pub fn pass(&mut self, now: Moment, is_same_connection: bool, hears_hints: bool, idle_interval: Duration) {
+        assert!(std::mem::take(&mut self.is_checking), "no check was begun");
+        if !is_same_connection {
+            self.connected = now;
+        }
         let before = self.confirmed.map_or(0, |confirmation| confirmation.connection);
         let connection = if is_same_connection { before } else { before + 1 };
         self.confirmed = Some(Confirmation { started: self.last_began, connection });
@@ -154,7 +165,7 @@ impl CheckSchedule {
             self.connection = Connection::Unused;
         }
         (self.hears_hints, self.last_good) = (hears_hints, self.last_began);
-        self.next = Next::Routine(timing.idle_interval(rng));
+        self.next = Next::Routine(idle_interval);
     }
 
     pub fn on_reply(&mut self) {
@@ -184,10 +195,9 @@ mod tests {
 
     #[test]
     fn a_check_of_a_new_connection_does_not_vouch_for_a_call_on_the_old_one() {
-        let (timing, mut rng) = (Timing::new(Duration::from_secs(5)), fastrand::Rng::with_seed(1));
-        let mut check = |checks: &mut CheckSchedule, at, is_same_connection| {
+        let check = |checks: &mut CheckSchedule, at, is_same_connection| {
             checks.begin(Moment(at));
-            checks.end(Moment(at + 1), Checked::Primary { is_same_connection, hears_hints: true }, timing, &mut rng);
+            checks.pass(Moment(at + 1), is_same_connection, true, Duration::ZERO);
         };
         let mut checks = CheckSchedule::default();
         check(&mut checks, 10, false);
@@ -197,5 +207,6 @@ mod tests {
         check(&mut checks, 30, false);
         check(&mut checks, 40, true);
         assert_eq!(checks.vouching_for(at_send), Moment(10));
+        assert_eq!([30, 32].map(|sent| checks.vouching_since(Moment(sent))), [None, Some(Moment(40))]);
     }
 }

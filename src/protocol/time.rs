@@ -74,7 +74,13 @@ impl Timing {
         self.lease / 5
     }
 
-    /// The same for a follower. It comes just before the earliest expiry of a healthy leader, so one
+    /// The same for a follower. Its last check is then always fresh enough to be granted anything, with a
+    /// few round trips to spare for the next.
+    pub(super) fn follower_interval(self, rng: &mut fastrand::Rng) -> Duration {
+        self.fresh_check() * 9 / 10 - up_to(self.lease / 50, rng)
+    }
+
+    /// The same for one of a crowd. It comes just before the earliest expiry of a healthy leader, so one
     /// wake-up serves both.
     pub(super) fn idle_interval(self, rng: &mut fastrand::Rng) -> Duration {
         self.lease * 78 / 100 - up_to(self.lease / 25, rng)

@@ -69,6 +69,11 @@ impl Turns {
         self.put_off.take_if(|(due, _)| *due <= now).map(|(_, hints)| hints).unwrap_or_default()
     }
 
+    /// The pause between two checks of an agent that only waits for the observed lease.
+    pub fn check_interval(&self, rng: &mut fastrand::Rng) -> Duration {
+        if self.is_in_crowd() { self.timing.idle_interval(rng) } else { self.timing.follower_interval(rng) }
+    }
+
     /// A leader that renews on this server has itself found it to be the primary.
     pub fn may_skip_check(&self) -> bool {
         self.is_in_crowd() && self.checks_skipped < MOST_CHECKS_SKIPPED

@@ -6,6 +6,7 @@
 mod support;
 
 mod cases;
+mod distance;
 mod equivalence;
 mod excuses;
 mod faults;

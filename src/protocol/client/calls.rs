@@ -1,10 +1,12 @@
 //! What goes to the servers: checks, and the ops of each call.
 
 use super::{Event, LeaseClient, Member};
-use crate::protocol::acquisition::{MayHold, Phase};
+use crate::protocol::ack::end_of_cover;
+use crate::protocol::acquisition::{MayHold, Phase, Vote};
 use crate::protocol::checks::Checked;
 use crate::protocol::ids::{AcquisitionId, CommandId, Epoch};
 use crate::protocol::link::{Call, MemberUpdate, Sent, Subject};
+use crate::protocol::margins::RATE_ERROR;
 use crate::protocol::outbox::Access;
 use crate::protocol::time::Moment;
 use crate::protocol::wire::{CAPACITY, Kind, Membership, Name, Op, Priority, Request, TokenSeries, WriteBacks};
@@ -61,6 +63,10 @@ impl Batch {
     }
 }
 
+fn is_routine(priority: Priority) -> bool {
+    matches!(priority, Priority::Normal | Priority::Bulk)
+}
+
 impl LeaseClient {
     /// Whether to ask afresh who the primary is, and connect to it. Report to [`Self::on_check`].
     pub fn poll_check(&mut self, server: usize, now: Moment) -> bool {
@@ -74,16 +80,31 @@ impl LeaseClient {
     pub fn on_check(&mut self, server: usize, now: Moment, checked: Checked) {
         self.advance(now);
         let link = &mut self.links[server];
-        link.checks.end(now, checked, self.timing, &mut self.rng);
-        if checked == Checked::Failed {
-            link.view.refresh();
-        } else {
-            link.turns.on_check_passed();
-            // Hints may have been missed.
-            if checked != (Checked::Primary { is_same_connection: true, hears_hints: true }) {
-                self.sync_all_registers(server, Access::Read);
-            }
-            self.refresh(server);
+        let Checked::Primary { is_same_connection, hears_hints } = checked else {
+            link.checks.fail(now, self.timing, &mut self.rng);
+            return link.view.refresh();
+        };
+        link.checks.pass(now, is_same_connection, hears_hints, link.turns.check_interval(&mut self.rng));
+        link.turns.on_check_passed();
+        // Hints may have been missed.
+        if !(is_same_connection && hears_hints) {
+            self.sync_all_registers(server, Access::Read);
+        }
+        self.vouch_for_grants(server, now);
+        self.refresh(server);
+    }
+
+    /// Rule 1: a grant that lacked only a newer check needs no further call.
+    fn vouch_for_grants(&mut self, server: usize, now: Moment) {
+        let checks = &self.links[server].checks;
+        let unconfirmed = self.acquisitions.iter().filter(|(_, acquisition)| acquisition.grant().is_none());
+        let vouched_for = unconfirmed.filter_map(|(id, acquisition)| {
+            let ack = acquisition.votes[server].ack()?;
+            Some((*id, ack.vouched_for(checks.vouching_since(ack.sent)?, self.timing)))
+        });
+        for (id, ack) in vouched_for.filter(|(_, ack)| ack.is_grantable(now)).collect::<Vec<_>>() {
+            self.acquisition(id).votes[server].vote = Vote::Ack(ack);
+            self.tally(now, id, server);
         }
     }
 
@@ -95,12 +116,17 @@ impl LeaseClient {
         link.update_member(MemberUpdate::Renewal);
         link.retry_deferred();
         link.outbox.commands.extend(self.commands.keys());
+        // Checks that callers hasten must not multiply the renewals.
+        let checked = link.checks.last_confirmed().unwrap_or_default();
+        let recent = checked + (self.timing.usable() - self.timing.renewal_interval() / 4);
         let mut resting = Vec::new();
         for (&id, acquisition) in &self.acquisitions {
+            let is_recent = acquisition.votes[server].ack().is_some_and(|ack| ack.until > recent);
             match acquisition.phase {
                 Phase::Queued => {}
                 Phase::Resting => resting.push(id),
                 Phase::Trying { .. } => drop(link.outbox.attempts.insert(id)),
+                Phase::Held { .. } if is_routine(acquisition.request.priority) && is_recent => {}
                 Phase::Held { .. } => drop(link.outbox.renewals.insert(id)),
             }
         }
@@ -270,6 +296,9 @@ impl LeaseClient {
         if !self.links[server].call.admit(Subject::Acquisition(id)) {
             return;
         }
+        if self.will_need_check(server, &op, now) {
+            self.links[server].checks.hasten();
+        }
         let name = &acquisition.request.name;
         if acquisition.grant().is_none() && self.registers.get(name).is_some() && !batch.has_register(name) {
             self.add_register(batch, name.clone(), Access::Read);
@@ -281,12 +310,22 @@ impl LeaseClient {
         }
     }
 
+    /// Whether `op` can be granted only after a newer check, which may as well start now. A waiter's later
+    /// tries do not count, as each check brings another.
+    fn will_need_check(&self, server: usize, op: &Op, now: Moment) -> bool {
+        let Op::Acquire { attempt, age, .. } = op else { return false };
+        let checked = self.links[server].checks.last_confirmed().unwrap_or_default();
+        let is_first_try = *age <= RATE_ERROR.of(self.timing.lease);
+        attempt.kind != Kind::Renewed
+            && is_first_try
+            && end_of_cover(now, attempt.length, checked, self.timing).is_some()
+    }
+
     /// Whether it could be renewed only at the cost of those that are held. Leadership and runs are never refused.
     fn is_one_too_many(&self, id: AcquisitionId, now: Moment) -> bool {
         let request = &self.acquisitions[&id].request;
         let keeping_up = self.links.iter().filter(|link| !link.outbox.is_overloaded(now, self.timing));
-        let is_routine = matches!(request.priority, Priority::Normal | Priority::Bulk);
-        request.kind == Kind::Renewed && is_routine && !self.quorum.is_majority(keeping_up.count())
+        request.kind == Kind::Renewed && is_routine(request.priority) && !self.quorum.is_majority(keeping_up.count())
     }
 
     fn add_write_back(&self, batch: &mut Batch, server: usize, id: AcquisitionId, now: Moment) {

@@ -1,0 +1,153 @@
+//! What a long round trip or a slow server may cost, counted on virtual time.
+
+mod rig;
+
+use tenure::memory::Store;
+use tenure::protocol::wire::Priority;
+use tenure::protocol::{Acquire, Event, Moment};
+
+use crate::world::{LEASE, Time, span};
+use rig::{Rig, candidacy};
+
+const MILLISECOND: Time = 1_000;
+const SECOND: Time = 1_000_000;
+const FAR: Time = 60 * MILLISECOND;
+/// An agent's calls are this far apart, unless they are full.
+const SPACING: Time = 2 * MILLISECOND;
+
+fn claim(key: usize) -> Acquire {
+    Acquire::fixed(format!("c:job\tkey\t{key}"), span(100 * LEASE)).with_priority(Priority::Bulk)
+}
+
+fn hold(name: usize) -> Acquire {
+    Acquire::renewed(format!("l:{name}"))
+}
+
+/// Plays for `time`, in which nothing may be lost. Returns how many were refused for lack of room.
+fn refusals_in(rig: &mut Rig, time: Time) -> usize {
+    let (end, mut refused) = (rig.now + time, 0);
+    while let Some((_, event)) = rig.next_event(end) {
+        assert!(!matches!(event, Event::Lost(..)), "{event:?}");
+        refused += usize::from(matches!(event, Event::Full(_)));
+    }
+    refused
+}
+
+#[test]
+fn thousands_of_held_locks_are_kept_far_from_redis_in_small_calls() {
+    let (mut rig, _) = Rig::new(1, FAR);
+    rig.time_per_op = 15;
+    let locks: Vec<_> = (0..8_000).map(|name| rig.ask(0, hold(name))).collect();
+    assert_eq!(refusals_in(&mut rig, LEASE + SECOND), 0);
+    assert!(locks.iter().all(|lock| rig.holds(0, *lock)));
+    assert!(rig.largest_call <= 130, "{} ops", rig.largest_call);
+}
+
+#[test]
+fn a_held_lock_that_could_not_be_renewed_is_refused_and_runs_still_go_first() {
+    let (mut rig, term) = Rig::new(1, 10 * MILLISECOND);
+    rig.time_per_op = 2 * MILLISECOND;
+    let locks: Vec<_> = (0..4_000).map(|name| rig.ask(0, hold(name))).collect();
+    let refused = refusals_in(&mut rig, 4 * LEASE);
+    let held = locks.iter().filter(|lock| rig.holds(0, **lock)).count();
+    assert!(rig.holds(0, term) && held > 300 && held + refused == locks.len(), "{held} held, {refused} refused");
+
+    // Those that let go make room again.
+    locks.into_iter().for_each(|lock| rig.clients[0].release(lock));
+    rig.wait(LEASE);
+    let lock = rig.ask(0, hold(0));
+    rig.time_grant(0, lock);
+}
+
+#[test]
+fn many_callers_are_not_held_to_one_call_for_each_round_trip() {
+    let (mut rig, _) = Rig::new(1, 10 * MILLISECOND);
+    rig.time_per_op = 30;
+    let (end, mut keys) = (rig.now + SECOND / 2, 0..);
+    keys.by_ref().take(512).for_each(|key| _ = rig.ask(0, claim(key)));
+    while rig.next_event(end).is_some() {
+        rig.ask(0, claim(keys.next().unwrap()));
+    }
+    let per_second = 2 * (keys.start - 512);
+    assert!(per_second > 25_000, "{per_second}");
+}
+
+#[test]
+fn write_backs_fill_the_round_trip_and_never_delay_the_election() {
+    for (time_per_op, longest_wait) in [(15, 2 * LEASE), (2 * MILLISECOND, 5 * LEASE)] {
+        let (mut rig, term) = Rig::new(1, FAR);
+        (0..8_000).for_each(|key| _ = rig.ask(0, claim(key)));
+        rig.clients[0].release(term);
+        rig.wait(LEASE);
+        (rig.store, rig.time_per_op) = (Store::default(), time_per_op);
+        let (term, old, new) = (rig.ask(0, candidacy()), claim(7_999).name, rig.ask(0, claim(8_000)));
+        let until_leader = rig.time_grant(0, term);
+        assert!(until_leader < 2 * LEASE && until_leader + rig.time_grant(0, new) < longest_wait);
+        assert!(rig.store.get(old.as_bytes()).is_some());
+    }
+}
+
+/// The pauses put each request at another age of its agent's last check.
+#[test]
+fn an_idle_follower_grants_in_one_round_trip_unless_only_a_new_check_covers_the_lease() {
+    let (mut rig, _) = Rig::new(2, FAR);
+    let ttl = |length| Acquire::fixed("l:fixed", span(length));
+    for (request, round_trips) in
+        [(claim(0), 1), (hold(0), 1), (ttl(6 * LEASE), 1), (ttl(LEASE / 2), 1), (ttl(LEASE), 2)]
+    {
+        for phase in 1..=50 {
+            rig.wait(phase * LEASE / 50);
+            let id = rig.ask(1, request.clone());
+            let took = rig.time_grant(1, id);
+            assert!(took <= round_trips * FAR + 2 * SPACING, "{request:?} took {took} in phase {phase}");
+            rig.clients[1].release(id);
+        }
+    }
+}
+
+#[test]
+fn a_clean_handover_takes_two_round_trips_whenever_it_comes() {
+    let (mut rig, mut term) = Rig::new(2, FAR);
+    for phase in 0..100 {
+        let (old, new) = (phase % 2, 1 - phase % 2);
+        let next = rig.ask(new, candidacy());
+        rig.wait(LEASE + phase as Time * LEASE / 100);
+        rig.clients[old].release(term);
+        let took = rig.time_grant(new, next);
+        assert!(took <= 2 * FAR + 2 * SPACING, "{took} in phase {phase}");
+        term = next;
+    }
+}
+
+/// The first had to be sent again, as the server lacked the script.
+#[test]
+fn a_release_that_overtakes_its_request_is_repeated() {
+    let (mut rig, _) = Rig::new(1, FAR);
+    rig.wait(SECOND / 2);
+    let id = rig.ask(0, claim(0));
+    let request = rig.clients[0].poll_call(0, Moment(rig.now)).unwrap();
+    rig.clients[0].release(id);
+    rig.now += SPACING;
+    let release = rig.clients[0].poll_call(0, Moment(rig.now)).unwrap();
+    let (released, granted) = (rig.run(0, &release), rig.run(0, &request));
+    rig.now += FAR;
+    [granted, released].into_iter().for_each(|reply| rig.clients[0].on_reply(0, Moment(rig.now), reply));
+    rig.wait(2 * FAR);
+    assert_eq!(rig.store.get(claim(0).name.as_bytes()), None);
+}
+
+#[test]
+fn locks_that_each_need_a_check_do_not_multiply_the_renewals() {
+    let (mut rig, _) = Rig::new(1, 10 * MILLISECOND);
+    let held = rig.ask(0, hold(0));
+    rig.time_grant(0, held);
+    let (checks, mut renewals) = (rig.checks, 0);
+    for name in 1..=100 {
+        rig.ask(0, Acquire::fixed(format!("l:{name}"), span(LEASE)));
+        let end = rig.now + SECOND / 20;
+        while let Some((_, event)) = rig.next_event(end) {
+            renewals += usize::from(matches!(event, Event::Held(id, _) if id == held));
+        }
+    }
+    assert!(rig.checks - checks > 40 && (5..=20).contains(&renewals), "{renewals} renewals");
+}

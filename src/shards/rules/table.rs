@@ -156,3 +156,97 @@ fn split<T>(total: usize, mut takers: Vec<T>, has: impl Fn(&T) -> usize) -> impl
         .enumerate()
         .map(move |(place, taker)| (taker, total / parts + usize::from(place < total % parts)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::messages::{CallerId, SeatNumber, Session};
+    use super::*;
+    use crate::members::Member;
+
+    /// Pods with one caller each, which follow every plan at once.
+    #[derive(Default)]
+    struct Group {
+        table: Table,
+        pods: BTreeMap<u16, (Report, CallerReport)>,
+        token: u64,
+    }
+
+    impl Group {
+        fn join(&mut self, pod: u16, count: Count) {
+            let (session, member) =
+                (Session { seat: SeatNumber(pod), token: Token(1) }, Member::new(&pod.to_string(), true));
+            let (seen, kept, moving) = Default::default();
+            let report = Report { session, term: None, member, may_work: true, callers: BTreeMap::new() };
+            self.pods.insert(pod, (report, CallerReport { set: "set".into(), count, seen, kept, moving }));
+        }
+
+        /// One plan withdraws, and the next gives. Returns how many shards have moved.
+        fn settle(&mut self, set: &str) -> usize {
+            let before = Token(self.token);
+            for _ in 0..2 {
+                self.token += 1;
+                let owner = |pod: &Report| Owner { session: pod.session, caller: CallerId(1) };
+                let askers: Vec<_> =
+                    self.pods.values().map(|(pod, caller)| Asker { owner: owner(pod), pod, caller }).collect();
+                for share in self.table.plan(set, &askers, Count(1), Token(1), Token(self.token)).shares {
+                    let (_, caller) = self.pods.get_mut(&share.owner.session.seat.0).unwrap();
+                    (caller.kept, caller.seen) = (share.shards, caller.seen.max(share.newest));
+                }
+            }
+            self.pods.values().flat_map(|(_, caller)| caller.kept.iter()).filter(|(_, token)| *token > before).count()
+        }
+
+        fn share(&self, pod: u16) -> usize {
+            self.pods[&pod].1.kept.iter().count()
+        }
+    }
+
+    #[test]
+    fn shares_differ_by_one_at_most_and_only_the_share_of_the_pod_that_comes_or_goes_moves() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for count in [1, 2, 16, 200, 1_000].map(Count) {
+            let mut group = Group::default();
+            for pod in 0..100 {
+                let leaver =
+                    rng.choice(group.pods.keys().copied()).filter(|_| group.pods.len() > 1 && rng.u8(..3) == 0);
+                if let Some(leaver) = leaver {
+                    let share = group.share(leaver);
+                    group.pods.remove(&leaver);
+                    assert_eq!(group.settle("set"), share);
+                } else {
+                    group.join(pod, count);
+                    assert_eq!(group.settle("set"), usize::from(count.0) / group.pods.len());
+                }
+                let shares: Vec<_> = group.pods.keys().map(|pod| group.share(*pod)).collect();
+                assert_eq!(shares.iter().sum::<usize>(), usize::from(count.0));
+                assert!(shares.iter().max().unwrap() - shares.iter().min().unwrap() <= 1);
+            }
+        }
+    }
+
+    #[test]
+    fn a_rolling_update_with_a_surge_leaves_each_pod_its_oldest_shards_until_its_turn() {
+        let mut group = Group::default();
+        (0..10).for_each(|pod| group.join(pod, Count(110)));
+        group.settle("set");
+        let first = Token(group.token);
+        for old in 0..9 {
+            group.join(100 + old, Count(110));
+            group.settle("set");
+            group.pods.remove(&old);
+            group.settle("set");
+            assert_eq!(group.pods[&9].1.kept.iter().filter(|(_, token)| *token <= first).count(), 10);
+        }
+    }
+
+    #[test]
+    fn sets_of_one_shard_spread_over_the_pods() {
+        let owner_of = |set: u32| {
+            let mut group = Group::default();
+            (0..3).for_each(|pod| group.join(pod, Count(1)));
+            group.settle(&set.to_string());
+            (0..3).find(|pod| group.share(*pod) == 1)
+        };
+        assert_eq!((0..30).filter_map(owner_of).collect::<BTreeSet<_>>().len(), 3);
+    }
+}

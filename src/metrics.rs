@@ -138,12 +138,13 @@ fn computed(services: &Services) -> Vec<MetricFamily> {
     all.map(|(name, help, samples)| family(name, help, samples)).collect()
 }
 
-fn of_shards(sets: &[SetStatus]) -> [(&'static str, &'static str, Vec<Sample>); 4] {
+fn of_shards(sets: &[SetStatus]) -> [(&'static str, &'static str, Vec<Sample>); 5] {
     let each =
         |value: fn(&SetStatus) -> f64| sets.iter().map(|set| (vec![label("set", &set.name)], value(set))).collect();
     [
         ("shard_count", "How many shards the set has.", each(|set| set.count.0.into())),
         ("shards_owned", "The set's shards that this pod owns.", each(|set| set.owned as f64)),
+        ("shards_unowned", "The set's shards that no pod of the group owns.", each(|set| set.unowned as f64)),
         ("shards_taken_total", "Shards that this pod has been given.", each(|set| set.taken as f64)),
         (
             "shard_count_refused",

@@ -3,21 +3,22 @@
 mod owners;
 pub mod rules;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::health::Fitness;
 use crate::leases::Leases;
 use crate::members::Members;
-use crate::protocol::{LeaseClient, Token};
+use crate::protocol::wire::Name;
+use crate::protocol::{Answer, Command, LeaseClient, Token};
 use crate::wait::Watched;
 use crate::{clock, wait};
-use rules::{CallerId, Count, Holding, News, Pod, Refusal, SEATS, SetStatus, Shard, Sharing};
+use rules::{COORDINATOR, CallerId, Count, Holding, News, Pod, Refusal, SEATS, SetStatus, Shard, Sharing};
 
 pub(crate) struct Shards {
     leases: Leases,
@@ -27,6 +28,7 @@ pub(crate) struct Shards {
     wake: Notify,
     /// Marked each time that the rules have advanced.
     advances: watch::Sender<()>,
+    term_seen: Cell<Option<Token>>,
 }
 
 /// A caller on an open connection. Dropping it frees its shards at once.
@@ -55,7 +57,8 @@ impl Drop for Stream {
 impl Shards {
     pub fn new(leases: Leases, fitness: Rc<Fitness>, members: Rc<Members>) -> Self {
         let sharing = RefCell::new(Sharing::new(&leases.client(), SEATS));
-        Self { leases, fitness, members, sharing, wake: Notify::new(), advances: watch::Sender::new(()) }
+        let (wake, advances, term_seen) = Default::default();
+        Self { leases, fitness, members, sharing, wake, advances, term_seen }
     }
 
     /// Answers from memory, once there is a shard to list or after `wait`.
@@ -83,7 +86,7 @@ impl Shards {
     }
 
     pub fn statuses(&self) -> Vec<SetStatus> {
-        self.sharing.borrow().statuses()
+        self.sharing.borrow().statuses(self.term_seen.get())
     }
 
     /// A pod that is shutting down withdraws its shards. This waits until each is confirmed or past its promise.
@@ -91,7 +94,7 @@ impl Shards {
         wait::until([&self.advances], || !self.sharing.borrow().holds_any()).await;
     }
 
-    /// Drives the rules. Never ends.
+    /// Never ends.
     pub async fn run(self: Rc<Self>) {
         let listener = Rc::downgrade(&self);
         self.leases.listen(move |event| {
@@ -99,6 +102,10 @@ impl Shards {
                 shards.wake.notify_one();
             }
         });
+        tokio::join!(self.drive(), self.watch_term());
+    }
+
+    async fn drive(&self) {
         let mut logged = Vec::new();
         loop {
             let fitness_change = self.fitness.next_change();
@@ -114,6 +121,22 @@ impl Shards {
                 () = clock::sleep_until(wake) => {}
             }
         }
+    }
+
+    /// The last pod with a seat leaves its plan behind. A pod whose app has stopped asking must not report that as live.
+    async fn watch_term(&self) {
+        let lease = self.leases.timing().lease;
+        loop {
+            wait::until([&self.advances], || self.sharing.borrow().is_bystander()).await;
+            self.term_seen.set(timeout(lease, self.token_of(COORDINATOR.into())).await.ok().flatten());
+            sleep(lease).await;
+        }
+    }
+
+    /// That of the lease's holder, if it has one.
+    async fn token_of(&self, name: Name) -> Option<Token> {
+        let answer = self.leases.submit(Command::Peek { name }).await;
+        if let Answer::Held { record, .. } = answer { Some(record.token) } else { None }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Sharing, &mut LeaseClient) -> T) -> T {

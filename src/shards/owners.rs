@@ -10,8 +10,8 @@ use tokio::time::timeout;
 use super::Shards;
 use super::rules::{Count, Message, Plan, Shard};
 use crate::leases::Undecided;
+use crate::protocol::Token;
 use crate::protocol::wire::Name;
-use crate::protocol::{Answer, Command, Token};
 use crate::wait;
 
 #[derive(Default, Serialize)]
@@ -49,10 +49,9 @@ impl Shards {
         let Some(plan) = self.read_plan(set).await else { return Owners::default() };
         // The last pod to go leaves nobody to change the plan.
         let sessions: BTreeSet<_> = plan.shares.iter().map(|share| share.owner.session).collect();
-        let looks = sessions.into_iter().map(async |session| {
-            let answer = self.leases.submit(Command::Peek { name: session.seat.name() }).await;
-            matches!(answer, Answer::Held { record, .. } if record.token == session.token).then_some(session)
-        });
+        let looks = sessions
+            .into_iter()
+            .map(async |session| (self.token_of(session.seat.name()).await == Some(session.token)).then_some(session));
         let live: BTreeSet<_> = join_all(looks).await.into_iter().flatten().collect();
 
         let mut shards: Vec<_> = plan.count.shards().map(|shard| Owned { shard, owner: None, token: None }).collect();

@@ -33,6 +33,10 @@ impl Grants {
         self.0.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|Range(first, last, _)| (first.0..=last.0).len()).sum()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Shard, Token)> {
         self.0.iter().flat_map(|&Range(first, last, token)| (first.0..=last.0).map(move |shard| (Shard(shard), token)))
     }

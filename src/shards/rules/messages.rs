@@ -85,6 +85,13 @@ pub struct Plan {
     pub shares: Vec<Share>,
 }
 
+impl Plan {
+    /// How many shards it gives to someone.
+    pub fn given(&self) -> usize {
+        self.shares.iter().map(|share| share.shards.len()).sum()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     pub owner: Owner,

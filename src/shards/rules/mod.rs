@@ -20,7 +20,7 @@ mod watches;
 use std::collections::BTreeSet;
 
 pub use grants::{Count, Grants, Shard};
-pub use messages::{CallerId, Plan};
+pub use messages::{COORDINATOR, CallerId, Plan};
 pub use participant::{Holding, News, Pod, Refusal, SetStatus};
 pub use watches::Message;
 
@@ -29,7 +29,6 @@ use crate::protocol::{AcquisitionId, Event, LeaseClient, Moment, Token};
 use crate::transaction::Lock;
 use caller::{Caller, Kind};
 use coordinator::Coordinator;
-use messages::COORDINATOR;
 use participant::Participant;
 use seat::Seat;
 use watches::Watches;
@@ -93,8 +92,14 @@ impl Sharing {
         self.participant.holds_any()
     }
 
-    pub fn statuses(&self) -> Vec<SetStatus> {
-        self.participant.statuses()
+    /// Whether the pod has asked for shards, and has no seat now.
+    pub fn is_bystander(&self) -> bool {
+        self.participant.is_bystander()
+    }
+
+    /// A bystander needs `term_seen`: the token with which [`COORDINATOR`] was last seen to be held.
+    pub fn statuses(&self, term_seen: Option<Token>) -> Vec<SetStatus> {
+        self.participant.statuses(term_seen)
     }
 
     /// Follows a set's plan without joining it, until [`Self::forget_plan`].

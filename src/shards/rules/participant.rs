@@ -62,6 +62,8 @@ pub struct SetStatus {
     /// The one in force, as far as this pod knows.
     pub count: Count,
     pub owned: usize,
+    /// How many no pod of the group owns. Those that are moving are among them.
+    pub unowned: usize,
     pub callers: usize,
     /// A caller here asks for another count.
     pub refused: bool,
@@ -169,12 +171,22 @@ impl Participant {
         self.callers.values().any(|caller| caller.holds() > 0)
     }
 
-    pub fn statuses(&self) -> Vec<SetStatus> {
+    /// Whether it follows plans, but has no seat and so hears of no term.
+    pub fn is_bystander(&self) -> bool {
+        !self.sets.is_empty() && self.seat.session().is_none()
+    }
+
+    /// A bystander goes by `term_seen`. The plan of any other term is out of date.
+    pub fn statuses(&self, term_seen: Option<Token>) -> Vec<SetStatus> {
+        let term = if self.is_bystander() { term_seen } else { self.seat.term() };
         let status = |(name, set): (&Name, &Set)| {
             let callers = self.callers.values().filter(|caller| caller.set == *name);
+            let count = set.plan.value.as_ref().map_or(set.first_count, |plan| plan.count);
+            let given = set.plan.value.as_ref().filter(|plan| Some(plan.term) == term).map_or(0, Plan::given);
             SetStatus {
                 name: name.clone(),
-                count: set.plan.value.as_ref().map_or(set.first_count, |plan| plan.count),
+                count,
+                unowned: usize::from(count.0).saturating_sub(given),
                 owned: callers.clone().map(Caller::holds).sum(),
                 callers: callers.clone().count(),
                 refused: callers.clone().any(|caller| caller.refused_for.is_some()),
@@ -208,11 +220,11 @@ impl Participant {
     /// Rule 17: only a plan of the term that the pod has last heard of counts.
     fn follow_plans(&mut self, client: &LeaseClient) {
         let is_new_term = self.seat.seated().is_some_and(|seated| seated.term.update(client));
-        let seated = self.seat.seated().map(|seated| (seated.session, seated.term.value));
+        let seated = self.seat.session().zip(self.seat.term());
         for (name, set) in &mut self.sets {
             if (set.plan.update(client) || is_new_term)
                 && let (Some(plan), Some((session, term))) = (&set.plan.value, seated)
-                && term == Some(plan.term)
+                && term == plan.term
             {
                 for (&id, caller) in self.callers.iter_mut().filter(|(_, caller)| caller.set == *name) {
                     let share = plan.shares.iter().find(|share| share.owner == Owner { session, caller: id });

@@ -51,6 +51,11 @@ impl Seat {
         if let State::Held(seated) = &self.state { Some(seated.session) } else { None }
     }
 
+    /// The coordinator's, as last heard.
+    pub fn term(&self) -> Option<Token> {
+        if let State::Held(seated) = &self.state { seated.term.value } else { None }
+    }
+
     pub fn lease(&self) -> Option<AcquisitionId> {
         match &self.state {
             State::Asking(lease) => Some(*lease),

@@ -36,6 +36,7 @@ mod run;
 mod schedule;
 mod security;
 mod settings;
+mod shards;
 mod standby;
 mod tls;
 mod topologies;

@@ -14,6 +14,7 @@ pub mod proxy;
 pub mod redis;
 pub mod relay;
 pub mod runs;
+pub mod shards;
 pub mod topology;
 
 use std::net::{Ipv4Addr, TcpListener};

@@ -148,6 +148,7 @@ monitoring:
     # A pause by command. A job with suspend: true raises no alert.
     jobPausedSeconds: 86400
     lockHeldSeconds: 3600
+    shardsUnownedFor: 2m
 
 # Values for one of several workloads, by its name, its annotation tenure/key, or the key given to
 # tenure.workload. Each inherits the values above, but name and jobs only if its key is its name.

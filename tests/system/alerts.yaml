@@ -368,3 +368,30 @@ tests:
         exp_alerts:
           - exp_labels: {election: e, severity: warning}
             exp_annotations: {summary: Agents of e cannot see whether their app runs.}
+
+  - name: shards that move, a pod that is cut off, a preview, and then no app that asks
+    interval: 1m
+    input_series:
+      - {series: 'tenure_shards_unowned{election="e",instance="a",set="s"}', values: 0 4 0 0 0 0 16x10}
+      - {series: 'tenure_shards_unowned{election="e",instance="b",set="s"}', values: 16x16}
+      - {series: 'tenure_shards_unowned{election="preview",instance="c",set="s"}', values: 16x16}
+      - {series: 'tenure_standby{election="preview",instance="c"}', values: 1x16}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TenureShardsUnowned}
+      - eval_time: 9m
+        alertname: TenureShardsUnowned
+        exp_alerts:
+          - exp_labels: {election: e, set: s, severity: critical}
+            exp_annotations: {summary: Shards of the set s of e have no owner.}
+
+  - name: a rollout that changes the count, and one that sticks
+    interval: 5m
+    input_series:
+      - {series: 'tenure_shard_count_refused{election="e",instance="a",set="s"}', values: 0 1 1 1 0 1x9}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: TenureShardCountRefused}
+      - eval_time: 1h
+        alertname: TenureShardCountRefused
+        exp_alerts:
+          - exp_labels: {election: e, set: s, severity: warning}
+            exp_annotations: {summary: "Pods of e disagree on the count of the set s, so some are idle."}

@@ -166,6 +166,7 @@ def test_killed_leaders_raise_the_alert_a_rollout_does_not_and_the_dashboard_has
     eventually("the alerts", lambda: server.flapping() >= {"crashing", "lonely"})
     assert server.flapping() == {"crashing", "lonely"}
 
+    crashing[0].ask("POST /shards/tenants?count=4")
     queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
     # These series have no cluster label, so that variable offers only "All".
     lookups = [

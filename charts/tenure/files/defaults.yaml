@@ -55,5 +55,5 @@ monitoring:
   grafanaDashboard: false
   allElections: false
   runbookUrl: ''
-  thresholds: {flappingChanges: 3, flappingWindow: 10m, noLeaderFor: 1m, redisUnreachableFor: 2m, lateRenewals: 3, jobOverdueSeconds: 300, jobPausedSeconds: 86400, lockHeldSeconds: 3600}
+  thresholds: {flappingChanges: 3, flappingWindow: 10m, noLeaderFor: 1m, redisUnreachableFor: 2m, lateRenewals: 3, jobOverdueSeconds: 300, jobPausedSeconds: 86400, lockHeldSeconds: 3600, shardsUnownedFor: 2m}
 workloads: {}

@@ -22,6 +22,7 @@ each cluster's agents report the whole group's leader and jobs.
 {{- $missed := "1h" }}
 {{- $election := "{{ .Labels.election }}" }}
 {{- $job := "{{ .Labels.job_name }}" }}
+{{- $set := "{{ .Labels.set }}" }}
 alerts:
   # Every agent exports the group's count. One that has not reached Redis yet does not know it.
   - alert: TenureLeaseFlapping
@@ -162,4 +163,19 @@ alerts:
     for: 0s
     severity: warning
     summary: A lock of {{ $election }} has been held unusually long.
+  # Each agent reports the whole group. One that is cut off knows of no owner, so the lowest figure counts.
+  - alert: TenureShardsUnowned
+    expr: |-
+      min by (cluster, election, set) (
+        tenure_shards_unowned{{ $only }} unless ignoring (set) tenure_standby{{ $only }} == 1
+      ) > 0
+    for: {{ $limit.shardsUnownedFor }}
+    severity: critical
+    summary: Shards of the set {{ $set }} of {{ $election }} have no owner.
+  - alert: TenureShardCountRefused
+    expr: |-
+      count by (cluster, election, set) (tenure_shard_count_refused{{ $only }} == 1)
+    for: 30m
+    severity: warning
+    summary: Pods of {{ $election }} disagree on the count of the set {{ $set }}, so some are idle.
 {{- end }}

@@ -539,3 +539,72 @@ groups:
     noDataState: OK
     title: TenureLockHeldLong
     uid: tenure-a5b4f7d220812e4c88e4d166
+  - annotations:
+      summary: Shards of the set {{ .Labels.set }} of {{ .Labels.election }} have
+        no owner.
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: |-
+          min by (cluster, election, set) (
+            tenure_shards_unowned unless ignoring (set) tenure_standby == 1
+          ) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+    execErrState: Error
+    for: 2m
+    labels:
+      severity: critical
+    noDataState: OK
+    title: TenureShardsUnowned
+    uid: tenure-5429d7541b159bc66ebade57
+  - annotations:
+      summary: Pods of {{ .Labels.election }} disagree on the count of the set {{
+        .Labels.set }}, so some are idle.
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: count by (cluster, election, set) (tenure_shard_count_refused == 1)
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+    execErrState: Error
+    for: 30m
+    labels:
+      severity: warning
+    noDataState: OK
+    title: TenureShardCountRefused
+    uid: tenure-6633325000b111bbf66dd947

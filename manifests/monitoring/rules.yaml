@@ -150,3 +150,20 @@ groups:
     for: 0s
     labels:
       severity: warning
+  - alert: TenureShardsUnowned
+    annotations:
+      summary: Shards of the set {{ .Labels.set }} of {{ .Labels.election }} have no owner.
+    expr: |-
+      min by (cluster, election, set) (
+        tenure_shards_unowned unless ignoring (set) tenure_standby == 1
+      ) > 0
+    for: 2m
+    labels:
+      severity: critical
+  - alert: TenureShardCountRefused
+    annotations:
+      summary: Pods of {{ .Labels.election }} disagree on the count of the set {{ .Labels.set }}, so some are idle.
+    expr: count by (cluster, election, set) (tenure_shard_count_refused == 1)
+    for: 30m
+    labels:
+      severity: warning

@@ -45,6 +45,17 @@ fn several_workers_on_several_pods_share_the_times_and_each_runs_once() {
 }
 
 #[test]
+fn a_retry_comes_though_its_pause_is_longer_than_each_request_of_the_worker() {
+    let redis = Redis::start();
+    let agent = Agent::start("pod", &redis.url());
+    for attempt in 1..=3 {
+        let run = take(&agent, "every=1s&retries=2&wait=100ms");
+        assert_eq!(run["attempt"], attempt);
+        assert_eq!(finish(&agent, &run, "failed"), 204);
+    }
+}
+
+#[test]
 fn a_worker_keeps_its_run_by_renewing_even_while_redis_is_away() {
     let mut redis = Redis::start();
     let agent = Agent::start("pod", &redis.url());

@@ -34,7 +34,8 @@ impl Job {
 
     fn next_turn(&self, mut draft: Draft, cx: &Context<'_>) -> Option<Turn> {
         // A time that was not delivered comes back, and this pod's turn at it stands.
-        if draft.record.open.is_some() {
+        // So it does between a worker's requests, or a wait that is longer than one of those would never end.
+        if draft.record.open.is_some() || !self.takes_runs {
             return self.turn.map(|turn| Turn { is_open: false, ..turn });
         }
         let definition = self.definition_to_run(&draft, cx)?;

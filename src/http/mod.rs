@@ -16,6 +16,7 @@ mod reports;
 mod routes;
 mod server;
 mod shards;
+mod streaming;
 mod workers;
 
 use std::rc::Rc;

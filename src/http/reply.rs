@@ -19,7 +19,8 @@ use crate::protocol::Token;
 /// The longest that an event stream stays quiet. Proxies and clients, such as Node's fetch, close one that is silent.
 pub const HEARTBEAT: Duration = Duration::from_secs(15);
 
-pub type Body = Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>>;
+pub type Frames = LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>;
+pub type Body = Either<Full<Bytes>, StreamBody<Frames>>;
 pub type Response = hyper::Response<Body>;
 pub type Reply = Result<Response, Problem>;
 

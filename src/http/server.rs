@@ -3,17 +3,23 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::Duration;
 
 use http_body_util::Either;
+use hyper::header::CONNECTION;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
+use hyper::{HeaderMap, Version};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{self, AbortHandle, spawn_local};
 use tokio::time::sleep;
 
+use super::reply::Frames;
+use super::streaming::Socket;
 use super::{Api, Port};
 use crate::locks::MOST_HELD_OPEN;
 
@@ -33,6 +39,7 @@ struct Activity {
     served: Cell<u64>,
     /// A request is being answered, or the last answer is a stream.
     busy: Cell<bool>,
+    is_last_request: Cell<bool>,
 }
 
 type Connections = RefCell<BTreeMap<u64, (Rc<Activity>, AbortHandle)>>;
@@ -67,9 +74,9 @@ impl Server {
                 tokio::task::yield_now().await;
             }
             let (id, activity) = (self.accepted.replace(self.accepted.get() + 1), Rc::new(Activity::default()));
-            let (serving, server) = (connection(stream, self.port, api.clone(), activity.clone()), self.clone());
+            let (server, api, its_activity) = (self.clone(), api.clone(), activity.clone());
             let task = spawn_local(async move {
-                serving.await;
+                connection(stream, server.port, api, its_activity).await;
                 server.connections.borrow_mut().remove(&id);
             });
             self.connections.borrow_mut().insert(id, (activity, task.abort_handle()));
@@ -100,28 +107,54 @@ fn evict(connections: &Connections, port: Port) -> bool {
 }
 
 async fn connection(stream: TcpStream, port: Port, api: Rc<Api>, activity: Rc<Activity>) {
-    let (api, activity) = (&*api, &*activity);
+    let mut socket = Socket::new(stream);
+    // Boxed, so that a stream does not keep the room.
+    while let Some(frames) = Box::pin(answer_requests(&mut socket, port, &api, &activity)).await {
+        if socket.carry_on(frames).await.is_err() || activity.is_last_request.get() {
+            return;
+        }
+        activity.busy.set(false);
+    }
+}
+
+fn asks_to_close(headers: &HeaderMap) -> bool {
+    let mut options = headers.get_all(CONNECTION).iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    options.any(|option| option.trim_ascii().eq_ignore_ascii_case(b"close"))
+}
+
+/// Returns the rest of the last response, if that is a stream which has to wait.
+async fn answer_requests(socket: &mut Socket, port: Port, api: &Api, activity: &Activity) -> Option<Frames> {
+    let handover = &socket.handover.clone();
     let service = service_fn(|request| async move {
         activity.busy.set(true);
+        activity.is_last_request.set(asks_to_close(request.headers()));
+        let takes_chunks = request.version() == Version::HTTP_11;
         let response = api.answer(port, request).await;
         activity.busy.set(matches!(response.body(), Either::Right(_)));
         activity.served.update(|served| served + 1);
-        Ok::<_, Infallible>(response)
+        Ok::<_, Infallible>(if takes_chunks { handover.lend(response) } else { response })
     });
     // One timer a connection is cheaper than hyper's one a request.
     let neglected = async {
-        let (mut served, mut quiet_ticks) = (0, IDLE_TICKS - 1);
+        let mut served = activity.served.get();
+        let mut quiet_ticks = if served == 0 { IDLE_TICKS - 1 } else { 0 };
         while quiet_ticks < IDLE_TICKS {
             sleep(TICK).await;
             let active = activity.busy.get() || activity.served.get() != served;
             (served, quiet_ticks) = (activity.served.get(), if active { 0 } else { quiet_ticks + 1 });
         }
     };
-    let serving =
-        http1::Builder::new().max_buf_size(LARGEST_HEAD).writev(false).serve_connection(TokioIo::new(stream), service);
-    tokio::select! {
+    let io = TokioIo::new(&mut *socket);
+    let mut serving = http1::Builder::new().max_buf_size(LARGEST_HEAD).writev(false).serve_connection(io, service);
+    // It needs no waker: only `serving` can change the answer, and that is polled just before.
+    let handed_over = poll_fn(|_| handover.take_back().map_or(Poll::Pending, Poll::Ready));
+    let frames = tokio::select! {
         biased;
-        _ = serving => {}
-        () = neglected => {}
-    }
+        _ = &mut serving => return None,
+        frames = handed_over => frames,
+        () = neglected => return None,
+    };
+    let unanswered = serving.into_parts().read_buf;
+    socket.put_back(&unanswered);
+    Some(frames)
 }

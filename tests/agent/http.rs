@@ -165,6 +165,43 @@ fn a_time_zone_has_two_names_and_may_have_a_bare_plus() {
 }
 
 #[test]
+fn a_connection_is_used_again_after_a_stream_unless_the_caller_asked_to_close_it() {
+    let redis = Redis::start();
+    let group = Group::with(1, &["--redis", &redis.url()]);
+    let hold = |headers: &str, behind: &str| {
+        let mut client = group[0].client();
+        let request = format!("POST /locks/x?hold=true&wait=1m HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n{behind}");
+        client.0.get_mut().write_all(request.as_bytes()).unwrap();
+        let granted = client.receive().unwrap();
+        assert_eq!(granted.headers.contains_key("connection"), !headers.is_empty(), "{granted:?}");
+        for _ in 0..2 {
+            assert_eq!(client.next().unwrap()["token"], granted.token());
+        }
+        assert_eq!(group[0].ask(&format!("DELETE /locks/x?token={}", granted.token())).status, 204);
+        client.next_where(|line| line["lost"] == true);
+        let mut last_chunk = [0; 5];
+        client.0.read_exact(&mut last_chunk).unwrap();
+        assert_eq!(&last_chunk, b"0\r\n\r\n");
+        client
+    };
+    assert_eq!(hold("", "").ask("GET /leader").unwrap().status, 200);
+    assert_eq!(hold("", "GET /leader HTTP/1.1\r\nHost: localhost\r\n\r\n").receive().unwrap().status, 200);
+    assert_eq!(hold("Connection: TE, Close\r\n", "").0.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn a_stream_over_http_1_0_has_no_chunks() {
+    let redis = Redis::start();
+    let group = Group::with(1, &["--redis", &redis.url()]);
+    let mut client = group[0].client();
+    client.0.get_mut().write_all(b"POST /locks/x?hold=true HTTP/1.0\r\n\r\n").unwrap();
+    let token = client.receive().unwrap().token();
+    for line in serde_json::Deserializer::from_reader(client.0).into_iter::<serde_json::Value>().take(3) {
+        assert_eq!(line.unwrap()["token"], token);
+    }
+}
+
+#[test]
 fn a_quiet_event_stream_has_a_heartbeat() {
     let redis = Redis::start();
     let agent = Agent::start("a", &redis.url());

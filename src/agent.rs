@@ -66,6 +66,7 @@ pub async fn run(settings: Settings, options: redis::Options, job_sources: JobSo
         ("the app's listener", Server::new(Port::App, app_listeners).serve(api.clone()).boxed_local()),
         ("the metrics listener", Server::new(Port::Metrics, metrics_listeners).serve(api).boxed_local()),
     ]);
+    vital.push(("the heap's trimmer", crate::heap::trim().boxed_local()));
     if let Some(probe) = settings.app_probe {
         let (fitness, election) = (fitness.clone(), election.clone());
         vital.push(("the app probe", async move { probe.run(&fitness, &election).await }.boxed_local()));

@@ -36,6 +36,7 @@ mod redis;
 
 mod client;
 mod clock;
+mod heap;
 pub mod protocol;
 mod side_thread;
 mod small_file;

@@ -8,24 +8,32 @@ LUACHECK := luacheck --quiet --std lua51 --read-globals redis KEYS ARGV
 SPRING := /usr/share/java/spring3-context.jar:/usr/share/java/spring3-beans.jar:/usr/share/java/spring3-core.jar
 HOST := $(shell rustc --print host-tuple 2>/dev/null)
 
-.PHONY: demo test test-versions simulate lint e2e chaos bench image manifests picture
+# The system's Redis, which `make test` runs, is a 7. Add 7.4 to try that too.
+export REDIS_VERSIONS ?= 6.2 8
+
+.PHONY: demo test test-together test-alone test-versions simulate lint e2e chaos bench image manifests picture
 
 demo:
 	@scripts/tools.sh build redis
 	cargo build --locked
 	python3 scripts/demo.py
 
-test:
+test: test-together test-alone
+
+test-together:
 	@scripts/tools.sh build redis test clients python released
 	cargo test --locked --lib --test simulation
 	$(AGENT_TESTS) --test-threads 8 --skip kvrocks::
-	cargo test --locked --test agent -- --test-threads 1 alone_
 	$(PYTHON) -m pytest tests/system
 	$(PYTHON) -m pytest --numprocesses 2 tests/clients
 
+test-alone:
+	@scripts/tools.sh build redis test
+	cargo test --locked --test agent -- --test-threads 1 alone_
+
 test-versions:
 	@scripts/tools.sh build redis test versions
-	set -e; for server in $(TOOLS)/redis-*/bin/redis-server $(TOOLS)/valkey/bin/valkey-server; do \
+	set -e; for server in $(REDIS_VERSIONS:%=$(TOOLS)/redis-%/bin/redis-server) $(TOOLS)/valkey/bin/valkey-server; do \
 		$$server --version; export REDIS_SERVER=$$server; \
 		cargo test --locked --test simulation equivalence; \
 		$(AGENT_TESTS) --test-threads 14 check:: copies:: election:: faults:: garbage:: identity:: locks:: once:: \

@@ -108,7 +108,7 @@ for set; do
       done
       ;;
     versions)
-      for version in 6.2 7.4 8; do conda "redis-$version" redis-server "redis-server=$version"; done
+      for version in ${REDIS_VERSIONS:-6.2 8}; do conda "redis-$version" redis-server "redis-server=$version"; done
       conda valkey valkey-server valkey-server
       conda kvrocks kvrocks kvrocks=2.14
       ;;
@@ -121,7 +121,10 @@ for set; do
       system containerd runc /usr/lib/cni/bridge:containernetworking-plugins iptables nft:nftables ip:iproute2 \
         busybox:busybox-static buildah openssl pgrep:procps
       ;;
-    bench) system nginx:nginx-light:nginx wrk openssl ;;
+    bench)
+      system nginx:nginx-light:nginx wrk openssl
+      conda temporal temporal temporalio-cli
+      ;;
     *) die "no such set: $set" ;;
   esac
 done

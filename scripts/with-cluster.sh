@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command against a cluster of its own: kind where Docker runs, else a local node.
 # The cluster has the image from the Dockerfile. The user's kubeconfig is never read or written.
+# With --only-build in place of a command, it builds the images, which a later run finds in the caches.
 set -euo pipefail
 cd "$(dirname "$(realpath "$0")")/.."
 
@@ -10,14 +11,17 @@ COMMAND=("${@:?give a command}")
 # The names that the manifests and the example chart use.
 BUSYBOX=docker.io/library/busybox:1.37 REDIS=docker.io/library/redis:8
 
+build_with_docker() {
+  docker build -t localhost/tenure:dev .
+  docker build -t localhost/app:dev tests/cluster/app
+}
+
 on_kind() {
   command -v kind >/dev/null || { echo "with-cluster.sh: this needs kind; see https://kind.sigs.k8s.io" >&2; exit 1; }
   CLUSTER=tenure-e2e-$$
   KUBECONFIG=$(mktemp)
   export KUBECONFIG NODE_SHELL="docker exec $CLUSTER-control-plane"
   trap 'kind delete cluster --name "$CLUSTER"; rm -f "$KUBECONFIG"' EXIT
-  docker build -t localhost/tenure:dev .
-  docker build -t localhost/app:dev tests/cluster/app
   kind create cluster --name "$CLUSTER" --config tests/cluster/kind.yaml --wait 3m
   kind load docker-image --name "$CLUSTER" localhost/tenure:dev localhost/app:dev
   "${COMMAND[@]}"
@@ -45,13 +49,17 @@ build_without_registry() {
   $node buildah build -q --build-arg BASE_IMAGE=localhost/busybox:local -t localhost/app:dev tests/cluster/app
 }
 
-on_local_node() {
-  local node=scripts/node.sh image
+build_for_local_node() {
+  local node=scripts/node.sh
   scripts/tools.sh redis node
   $node install
   $node make-image redis:local redis-server
   build_without_registry
   $node buildah rmi --prune >/dev/null
+}
+
+on_local_node() {
+  local node=scripts/node.sh image
   trap 'scripts/node.sh down' EXIT
   $node up
   for image in tenure:dev app:dev redis:local; do $node load-image "$image" >/dev/null; done
@@ -60,4 +68,10 @@ on_local_node() {
   NODE_SHELL='env' $node exec "${COMMAND[@]}"
 }
 
-if docker info &>/dev/null; then on_kind; else on_local_node; fi
+if docker info &>/dev/null; then
+  build=build_with_docker run=on_kind
+else
+  build=build_for_local_node run=on_local_node
+fi
+$build
+if [[ $1 != --only-build ]]; then $run; fi

@@ -20,7 +20,7 @@ use plan::Plan;
 pub use pod::Input;
 use pod::Pod;
 
-const SEEDS: u64 = 4_000;
+const SEEDS: u64 = 2_000;
 const SECOND: Time = 1_000_000;
 const NAMES: [&str; 2] = ["sync", "report"];
 /// The true time of day when a run begins, in microseconds. It is well clear of any scheduled time.

@@ -1,4 +1,4 @@
-"""In real pods, beside client-go's election. scripts/with-cluster.sh runs this."""
+"""In real pods, beside client-go's election and a CronJob. scripts/with-cluster.sh runs this."""
 
 import json
 import os
@@ -12,11 +12,16 @@ from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
+import cronjob
+from lengths import setting
 from measure import cycles_per_second, lock_cycle, report, report_times, timed, wrk
 from support.charts import adopted
 from support.cluster import Namespace, soon
 from topologies import certificate
 
+APP_KILLS, LOAD_SECONDS = setting("PODS_APP_KILLS", 3), setting("PODS_LOAD_SECONDS", 15)
+IDLE_SECONDS = setting("PODS_IDLE_SECONDS", 10)
+CLIENT_GO_HANDOVERS, CLIENT_GO_KILLS = setting("CLIENT_GO_HANDOVERS", 2), setting("CLIENT_GO_KILLS", 1)
 TLS_REDIS = "redis-server --port 0 --tls-port 6379 --tls-auth-clients no --protected-mode no"
 
 
@@ -70,10 +75,10 @@ def throttled(shop: Namespace) -> None:
     pod = shop.leader()
     token, host = shop.status(pod)["token"], address(shop, pod)
     with ThreadPoolExecutor(1) as pool:
-        polls = pool.submit(wrk, f"http://{host}:4040/leader", 60, "-t1", "-c256")
-        rate = 2 * cycles_per_second(partial(lock_cycle, 4040, host=host), 60) + polls.result().per_second
+        polls = pool.submit(wrk, f"http://{host}:4040/leader", LOAD_SECONDS, "-t1", "-c256")
+        rate = 2 * cycles_per_second(partial(lock_cycle, 4040, host=host), LOAD_SECONDS) + polls.result().per_second
     report(
-        "Full load for 60 s with a 50m limit",
+        f"Full load for {LOAD_SECONDS} s with a 50m limit",
         f"{rate:,.0f} requests/s, the same term: {shop.status(pod)['token'] == token}",
     )
 
@@ -110,13 +115,15 @@ def main(folder: Path) -> None:
     shop.install(adopted(folder), lease="5s", redis="rediss://redis", tls={"existingSecret": "tls"})
     url = f"http://{address(shop, shop.leader())}:4041/metrics"
     urlopen(url).read()
-    time.sleep(30)
+    time.sleep(IDLE_SECONDS)
     resident = int(urlopen(url).read().split(b"\nprocess_resident_memory_bytes ")[1].split()[0])
     report("Idle leader with the pod watch and TLS", f"{resident / 2**20:.1f} MiB")
-    report_times("App killed: to the next pod's yes", [app_killed(shop) for _ in range(10)])
+    report_times("App killed: to the next pod's yes", [app_killed(shop) for _ in range(APP_KILLS)])
     throttled(shop)
-    report_times("Clean handover: client-go", [client_go("terminate") for _ in range(5)])
-    report_times("Leader killed: client-go", [client_go("kill") for _ in range(3)])
+    report_times("Clean handover: client-go", [client_go("terminate") for _ in range(CLIENT_GO_HANDOVERS)])
+    report_times("Leader killed: client-go", [client_go("kill") for _ in range(CLIENT_GO_KILLS)])
+    shop.kubectl("delete", "deployments", "--all")
+    cronjob.every_part()
 
 
 if __name__ == "__main__":

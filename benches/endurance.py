@@ -1,21 +1,23 @@
 """Many agents, and a long time."""
 
 import itertools
-import os
 import resource
 import selectors
 import time
 from contextlib import ExitStack
 
 from failover import pair
+from lengths import setting
 from measure import Caller, cpu_seconds, report, report_times, resident_mib
 from support import eventually
 from support.agent import Agent, leader
 from support.lab import Lab
 
 CROWD = 1000
-CROWD_SECONDS = int(os.environ.get("CROWD_SECONDS", 600))
-CHURN_SECONDS = int(os.environ.get("CHURN_SECONDS", 1800))
+CROWD_SECONDS, CROWD_HANDOVERS = setting("CROWD_SECONDS", 15), setting("CROWD_HANDOVERS", 5)
+CHURN_SECONDS = setting("CHURN_SECONDS", 45)
+# Each stretch of the churn ends with a report, and some with a restart of Redis.
+STRETCHES, STRETCHES_PER_RESTART = 6, 3
 
 
 def hand_over(old: Agent, others: list[Agent]) -> float:
@@ -41,7 +43,7 @@ def crowd(lab: Lab) -> None:
     report("1,000 agents: Redis at rest", f"{(cpu_seconds(redis) - before) / CROWD_SECONDS:.1%} of a core")
     report(f"1,000 agents: the same term after {CROWD_SECONDS} s", str(first.ask("GET /leader")[1]["token"] == token))
     gaps = []
-    for _ in range(20):
+    for _ in range(CROWD_HANDOVERS):
         old = leader(agents)
         gaps.append(hand_over(old, [agent for agent in agents if agent is not old]))
         old.process.wait()
@@ -52,7 +54,7 @@ def crowd(lab: Lab) -> None:
 def churn(lab: Lab) -> None:
     """New names and connections every time, abandoned waiters and streams, handovers, and Redis restarts."""
     redis, *agents = pair(lab)
-    start, minute = time.monotonic(), 0
+    start, stretch = time.monotonic(), 0
     for turn in itertools.count():
         one, other = agents if turn % 2 else reversed(agents)
         one.ask(f"POST /once/job-{turn}?key={turn}&keep=2s")
@@ -64,12 +66,13 @@ def churn(lab: Lab) -> None:
         if turn % 1000 == 0:
             leader(agents).ask("POST /leader/resign")
         time.sleep(0.005)
-        if time.monotonic() - start > 60 * (minute + 1):
-            minute += 1
+        if time.monotonic() - start > CHURN_SECONDS * (stretch + 1) / STRETCHES:
+            stretch += 1
             memory = " and ".join(f"{resident_mib(agent):.1f}" for agent in agents)
             fields = redis.run("HLEN", "tenure:{demo}").strip()
-            report(f"Churn, minute {minute}", f"agents {memory} MiB, {fields} fields in Redis, {turn:,} turns")
-            if 60 * minute >= CHURN_SECONDS:
+            when = f"Churn, after {time.monotonic() - start:.0f} s"
+            report(when, f"agents {memory} MiB, {fields} fields in Redis, {turn:,} turns")
+            if stretch == STRETCHES:
                 return
-            if minute % 10 == 0:
+            if stretch % STRETCHES_PER_RESTART == 0:
                 redis.restart()

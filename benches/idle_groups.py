@@ -13,7 +13,7 @@ from support.lab import Lab
 from support.redis import Redis
 from topologies import TOPOLOGIES, Started, tls
 
-GROUPS, SECONDS = setting("GUEST_GROUPS", 20), setting("GUEST_SECONDS", 10)
+GROUPS, SECONDS = setting("GUEST_GROUPS", 20), setting("GUEST_SECONDS", 6)
 PODS, SCALED_TO = 3, 300
 # After the first hold-back, in which every pod checks more often.
 SETTLE_SECONDS = 2

@@ -1,6 +1,7 @@
 """How late runs start, how soon an operator is obeyed, and what idle jobs cost."""
 
 import json
+import math
 import os
 import selectors
 import socket
@@ -9,13 +10,18 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+from lengths import setting
 from measure import Caller, cpu_seconds, report, report_times, resident_mib
 from support import eventually
 from support.agent import TENURE, Agent, leader
 from support.lab import Lab
 from support.redis import Redis
 
-PODS, PERIOD, TICKS, IDLE_SECONDS, TRIALS = 3, 4, 8, 30, 50
+PODS, PERIOD, TICKS = 3, setting("JOBS_PERIOD", 2), setting("JOBS_TICKS", 4)
+IDLE_SECONDS, TRIALS = setting("JOBS_IDLE_SECONDS", 10), setting("JOBS_TRIALS", 15)
+WITH_RELEASED = setting("JOBS_RELEASED", 0)
+# Enough for a new group's hold-back, and for the runs that waited for it.
+SETTLE_SECONDS = 7
 RELEASED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenure/released/tenure"
 # The last release takes no more.
 MOST_RELEASED_JOBS = 100
@@ -59,8 +65,7 @@ def start_group(lab: Lab, program: object, jobs: int, every: str, url: str) -> t
 
 
 def settled_ticks() -> tuple[float, float]:
-    """Leaves out the first two ticks, which follow the group's first hold-back."""
-    start = (time.time() // PERIOD + 3) * PERIOD
+    start = math.ceil((time.time() + SETTLE_SECONDS) / PERIOD) * PERIOD
     return start, start + TICKS * PERIOD
 
 
@@ -104,7 +109,7 @@ def lateness(_: Lab) -> None:
     for jobs in [1, 100, 1000]:
         ours = url_lateness(TENURE, jobs)
         report_times(f"Lateness, {jobs} at once: a URL", ours)
-        if jobs <= MOST_RELEASED_JOBS:
+        if WITH_RELEASED and jobs <= MOST_RELEASED_JOBS:
             report_times(f"Lateness, {jobs} at once: a URL, release 0.1.0", url_lateness(RELEASED, jobs), ours)
         report_times(f"Lateness, {jobs} at once: a worker", worker_lateness(jobs))
 
@@ -131,10 +136,13 @@ def control(lab: Lab) -> None:
 
 
 def at_rest(_: Lab) -> None:
-    for name, program, jobs in [("", TENURE, 0), ("", TENURE, 1000), (", release 0.1.0", RELEASED, 100)]:
+    groups: list[tuple[str, object, int]] = [("", TENURE, 0), ("", TENURE, 1000)]
+    if WITH_RELEASED:
+        groups.append((", release 0.1.0", RELEASED, MOST_RELEASED_JOBS))
+    for name, program, jobs in groups:
         with Lab() as lab:
             redis, agents = start_group(lab, program, jobs, "3650d", "http://localhost:1/")
-            time.sleep(15)
+            time.sleep(SETTLE_SECONDS)
             commands, cpu = redis.commands(), sum(map(cpu_seconds, agents))
             time.sleep(IDLE_SECONDS)
             rate = (redis.commands() - commands) / IDLE_SECONDS

@@ -9,12 +9,14 @@ from functools import partial
 
 import redis
 
+from lengths import setting
 from measure import Caller, lock_cycle, p99, timed
 from support import eventually
 from support.agent import TENURE, Agent, leader
 from support.lab import Lab
 from topologies import TOPOLOGIES
 
+MANY_CLAIMS, TRIALS = setting("WIDE_CLAIMS", 100_000), setting("WIDE_TRIALS", 300)
 KEYS = itertools.count()
 COLUMNS = ["Redis", "Claims", "/once", "Lock, unlock", "Open hold", "Open stream", "/metrics", "run --lock", "Start-up"]
 
@@ -48,15 +50,15 @@ def medians(agent: Agent, newcomer: Agent) -> list[float]:
 
     run = [TENURE, "run", f"--url=http://localhost:{agent.port}", "--lock=run", "--wait=1s", "--", "true"]
     trials: list[tuple[int, Callable[[], float]]] = [
-        (1000, claim),
-        (1000, partial(timed, lock_cycle(agent.port, "timed"))),
-        (300, lambda: stream(f"POST /locks/{next(KEYS)}?hold=true")),
-        (300, lambda: stream("GET /leader", "accept: text/event-stream\r\n")),
-        (300, lambda: timed(lambda: caller.ask("GET /metrics"))),
-        (50, lambda: timed(lambda: subprocess.run(run, check=True))),
-        (20, start_up),
+        (TRIALS, claim),
+        (TRIALS, partial(timed, lock_cycle(agent.port, "timed"))),
+        (TRIALS // 3, lambda: stream(f"POST /locks/{next(KEYS)}?hold=true")),
+        (TRIALS // 3, lambda: stream("GET /leader", "accept: text/event-stream\r\n")),
+        (TRIALS // 3, lambda: timed(lambda: caller.ask("GET /metrics"))),
+        (TRIALS // 20, lambda: timed(lambda: subprocess.run(run, check=True))),
+        (TRIALS // 50, start_up),
     ]
-    return [statistics.median(trial() for _ in range(count)) for count, trial in trials]
+    return [statistics.median(trial() for _ in range(max(count, 1))) for count, trial in trials]
 
 
 def every_interface(_: Lab) -> None:
@@ -68,7 +70,7 @@ def every_interface(_: Lab) -> None:
                 redis.Redis("127.0.0.1", server.port) for server in servers if "--sentinel" not in server.command
             ]
             agent, newcomer = leader([lab.agent("a", *flags)]), lab.agent("b", *flags)
-            for claims in [10, 100_000]:
+            for claims in [10, MANY_CLAIMS]:
                 for client in clients:
                     client.config_set("slowlog-max-len", 1_000_000, "slowlog-log-slower-than", 20)
                     client.slowlog_reset()

@@ -8,12 +8,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import etcd
+from lengths import setting
 from measure import SETTLE, Caller, report, report_times
 from support.agent import Agent, leader
 from support.lab import Lab
 from support.redis import Redis
 
-LEASE, GROUPS, VISITS, KILLS = 5, 20, 10, 10
+LEASE, GROUPS, VISITS, KILLS = 5, 20, 10, setting("KILLS", 4)
 
 
 @dataclass

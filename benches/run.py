@@ -9,9 +9,11 @@ import client_overhead
 import endurance
 import failover
 import footprint
+import idle_groups
 import jobs
 import locking
 import network
+import peers
 import pods
 import wide
 from support import ROOT
@@ -28,6 +30,8 @@ PARTS: dict[str, Callable[[Lab], None]] = {
     "kill": failover.kill,
     "http": footprint.http,
     "idle": footprint.idle,
+    "hold-memory": footprint.holds,
+    "guest": idle_groups.every_topology,
     "locks": locking.handoff,
     "throughput": locking.throughput,
     "hot-lock": locking.hot_lock,
@@ -38,6 +42,7 @@ PARTS: dict[str, Callable[[Lab], None]] = {
     "network-restart": network.restart,
     "claim-memory": network.memory,
     "jobs": jobs.every_part,
+    "temporal": peers.temporal,
     "clients": client_overhead.every_client,
     "wide": wide.every_interface,
     "pods": in_cluster,

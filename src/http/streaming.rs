@@ -62,7 +62,11 @@ struct Loan(Rc<Handover>);
 impl Loan {
     fn poll_next(&self, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let next = self.0.frames.borrow_mut().as_mut().expect("hyper is not polled again").poll_next_unpin(context);
-        self.0.progress.set(if next.is_pending() { Progress::Waiting } else { Progress::Sending });
+        self.0.progress.update(|progress| match (&next, progress) {
+            (Poll::Ready(_), _) => Progress::Sending,
+            (Poll::Pending, Progress::Flushed) => Progress::Flushed,
+            (Poll::Pending, _) => Progress::Waiting,
+        });
         next
     }
 }

@@ -79,3 +79,22 @@ fn alone_a_crowd_hands_over_and_all_of_it_learns_the_new_leader() {
     until("all to name it", || agents.iter().all(|agent| agent.status()["name"] == name));
     assert_eq!(agents[first].changes(), (1.0, 0.0));
 }
+
+#[test]
+fn a_held_lock_takes_little_memory_and_gives_it_back() {
+    const HOLDS: usize = 800;
+    let redis = Redis::start();
+    let agent = Agent::with("pod", &["--redis", &redis.url(), "--lease", "5s"]);
+    let heap_kib = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", agent.process.0.id())).unwrap();
+        let mut words = status.split_whitespace().skip_while(|word| *word != "RssAnon:");
+        words.nth(1).unwrap().parse::<usize>().unwrap()
+    };
+    agent.await_term();
+    let before = heap_kib();
+    let holds: Vec<_> = (0..HOLDS).map(|lock| agent.hold(&format!("lock-{lock}"))).collect();
+    let taken = heap_kib() - before;
+    assert!(taken <= 6 * HOLDS, "{taken} KiB");
+    drop(holds);
+    until("the memory to be given back", || heap_kib() < before + taken / 2);
+}

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from support.agent import TENURE, Agent
 from support.lab import Lab
 from temporal_worker import LEASE_SECONDS, QUEUE, Job
 
+TEMPORAL = str(TOOLS / "temporal/bin/temporal")
 PERIOD, TICKS, KILLS = setting("PEERS_PERIOD", 4), setting("PEERS_TICKS", 3), setting("PEERS_KILLS", 2)
 # For the workers to start, and for a first tick, which is left out.
 SETTLE_SECONDS = 3 + PERIOD
@@ -45,8 +47,11 @@ def start_temporal(lab: Lab, jobs: int, is_endless: bool) -> list[Process]:
     port = lab.port()
     flags = ["--headless", "--ip=127.0.0.1", f"--port={port}", "--log-level=error"]
     offline = "--dynamic-config-value=frontend.enableServerVersionCheck=false"
-    lab.start(Process, port, [TOOLS / "temporal/bin/temporal", "server", "start-dev", *flags, offline])
+    lab.start(Process, port, [TEMPORAL, "server", "start-dev", *flags, offline], wait=False)
     address = f"127.0.0.1:{port}"
+    # An open port proves nothing, as the server first opens it only to see that it is free.
+    describe = [TEMPORAL, "operator", "namespace", "describe", "--namespace=default", f"--address={address}"]
+    eventually("Temporal", lambda: subprocess.run(describe, capture_output=True, check=False).returncode == 0)
 
     async def create_schedules() -> None:
         client = await Client.connect(address)

@@ -57,6 +57,8 @@ impl SeatWatch {
 struct Set {
     table: Table,
     plan: Message<Plan>,
+    /// Its last plan is for no callers.
+    is_idle: bool,
 }
 
 pub struct Coordinator {
@@ -102,6 +104,7 @@ impl Coordinator {
         }
         let knows_all = self.seats.iter().all(|seat| !matches!(seat.occupant, Occupant::Unknown));
         let has_planned = knows_all && self.write_plans(client, watches);
+        self.forget_idle_sets(client, watches);
         self.token_lock.want(self.next_token.is_none(), client, now, &TOKENS.into());
         announces || has_planned
     }
@@ -132,29 +135,37 @@ impl Coordinator {
         let Some(token) = self.next_token else { return false };
         let mut has_written = false;
         for name in std::mem::take(&mut self.stale) {
-            let askers = askers(&self.seats, &name);
-            let set = self
-                .sets
-                .entry(name.clone())
-                .or_insert_with(|| Set { table: Table::default(), plan: watches.watch(client, plan_name(&name)) });
+            let watch =
+                || Set { table: Table::default(), plan: watches.watch(client, plan_name(&name)), is_idle: false };
+            let set = self.sets.entry(name.clone()).or_insert_with(watch);
             set.plan.update(client);
+            let askers = askers(&self.seats, &name);
+            // A plan that is written blind may have a lower version than the stored one.
+            set.is_idle = set.plan.is_loaded && askers.is_empty();
+            if !set.plan.is_loaded {
+                self.stale.insert(name);
+                continue;
+            }
             let last_count = set.plan.value.as_ref().map(|plan| plan.count);
-            if let Some(last_count) = last_count.or(askers.first().map(|asker| asker.caller.count)) {
-                let plan = Some(set.table.plan(&name, &askers, last_count, self.term, token));
-                if plan != set.plan.value {
-                    set.plan.write(client, token.0, plan);
-                    has_written = true;
-                }
+            let Some(last_count) = last_count.or(askers.first().map(|asker| asker.caller.count)) else { continue };
+            let plan = Some(set.table.plan(&name, &askers, last_count, self.term, token));
+            if plan != set.plan.value {
+                set.plan.write(client, token.0, plan);
+                has_written = true;
             }
             if set.table.has_given_under(token) {
                 self.next_token = None;
             }
-            if askers.is_empty() {
-                watches.forget(client, &set.plan);
-                self.sets.remove(&name);
-            }
         }
         has_written
+    }
+
+    /// Forgetting a register also drops a write that has yet to go out.
+    fn forget_idle_sets(&mut self, client: &mut LeaseClient, watches: &mut Watches) {
+        let is_done = |_: &Name, set: &mut Set| set.is_idle && client.is_register_stored(&set.plan.name);
+        for (_, set) in self.sets.extract_if(.., is_done).collect::<Vec<_>>() {
+            watches.forget(client, &set.plan);
+        }
     }
 }
 
@@ -175,5 +186,6 @@ fn sets_that_differ(one: Option<&Report>, other: Option<&Report>) -> impl Iterat
     let other = other.filter(|other| one.is_some_and(|one| is_same_pod(one, other)));
     let callers = one.into_iter().flat_map(|one| &one.callers);
     let differing = callers.filter(move |(id, caller)| other.and_then(|other| other.callers.get(id)) != Some(caller));
-    differing.map(|(_, caller)| caller.set.clone())
+    let idle = one.filter(|_| other.is_none()).into_iter().flat_map(|one| &one.idle_sets);
+    differing.map(|(_, caller)| &caller.set).chain(idle).cloned()
 }

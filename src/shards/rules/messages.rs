@@ -63,6 +63,8 @@ pub struct Report {
     pub member: Member,
     pub may_work: bool,
     pub callers: BTreeMap<CallerId, CallerReport>,
+    /// Those that it no longer asks for. An earlier term may have ended before it took the pod out of their plans.
+    pub idle_sets: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -128,8 +128,8 @@ impl Participant {
 
     fn make_room(&mut self, client: &mut LeaseClient, watches: &mut Watches) -> Result<(), Refusal> {
         if self.sets.len() == MOST_SETS {
-            let is_idle = |set: &Name, _: &mut Set| self.callers.values().all(|caller| caller.set != *set);
-            let (_, idle) = self.sets.extract_if(.., is_idle).next().ok_or(Refusal::TooManySets)?;
+            let idle = self.sets.extract_if(.., |set, _| is_idle(&self.callers, set)).next();
+            let (_, idle) = idle.ok_or(Refusal::TooManySets)?;
             watches.forget(client, &idle.plan);
         }
         Ok(())
@@ -143,10 +143,8 @@ impl Participant {
     /// Rule 15: no promise outlasts the seat.
     pub fn tell(&mut self, client: &LeaseClient, now: Moment, id: CallerId) -> Holding {
         let caller = self.callers.get_mut(&id).expect("the caller has not left");
-        if caller.kind == Kind::Polls {
-            // Any promise ends before this.
-            caller.leaves_at = now + client.timing().lease;
-        }
+        // Any promise ends before this.
+        caller.leaves_at = now + client.timing().lease;
         let refusal = caller.refused_for.map(Refusal::OtherCount);
         let refusal = refusal.or(self.seat.are_all_taken().then_some(Refusal::NoSeat));
         match self.seat.deadline(client, now) {
@@ -249,9 +247,14 @@ impl Participant {
         }
         self.has_changed = false;
         let callers = self.callers.iter().map(|(id, caller)| (*id, caller.report())).collect();
-        let report = Some(Rc::new(Report { session, term, member, may_work, callers }));
+        let idle_sets = self.sets.keys().filter(|set| is_idle(&self.callers, set)).cloned().collect();
+        let report = Some(Rc::new(Report { session, term, member, may_work, callers, idle_sets }));
         if report != seated.report.value {
             seated.report.write(client, session.token.0, report);
         }
     }
+}
+
+fn is_idle(callers: &BTreeMap<CallerId, Caller>, set: &Name) -> bool {
+    callers.values().all(|caller| caller.set != *set)
 }

@@ -176,7 +176,8 @@ mod tests {
             let (session, member) =
                 (Session { seat: SeatNumber(pod), token: Token(1) }, Member::new(&pod.to_string(), true));
             let (seen, kept, moving) = Default::default();
-            let report = Report { session, term: None, member, may_work: true, callers: BTreeMap::new() };
+            let report =
+                Report { session, term: None, member, may_work: true, callers: BTreeMap::new(), idle_sets: Vec::new() };
             self.pods.insert(pod, (report, CallerReport { set: "set".into(), count, seen, kept, moving }));
         }
 

@@ -22,8 +22,8 @@ struct Listing {
     count: Count,
     shards: Vec<Listed>,
     expires_in_ms: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    until_ms: Option<u64>,
+    /// Counts from the request's arrival, so it holds however long the answer was waited for.
+    until_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,13 +37,13 @@ struct Listed {
 }
 
 impl Listing {
-    fn new(services: &Services, asked: Count, holding: &Holding) -> Self {
+    fn new(services: &Services, asked: Count, holding: &Holding, arrival: Moment) -> Self {
         let is_empty = holding.shards.is_empty();
         Self {
             count: if let Some(Refusal::OtherCount(count)) = holding.refusal { count } else { asked },
             shards: holding.shards.iter().map(|(shard, token)| Listed { shard, token }).collect(),
             expires_in_ms: if is_empty { 0 } else { clock::millis_until(holding.deadline) },
-            until_ms: None,
+            until_ms: holding.deadline.since(arrival).as_millis() as u64,
             reason: if is_empty { why_none(services) } else { None },
             error: holding.refusal.map(|refusal| refusal.to_string()),
         }
@@ -69,16 +69,14 @@ pub async fn join(services: &Rc<Services>, Call { name, mut params, .. }: Call) 
         let wait = params.wait()?.unwrap_or_default();
         params.finish()?;
         let holding = services.shards.poll(&name, count, wait).await;
-        holding.map(|holding| reply::json(StatusCode::OK, &Listing::new(services, count, &holding)))
+        holding.map(|holding| reply::json(StatusCode::OK, &Listing::new(services, count, &holding, arrival)))
     };
     answer.or_else(refused)
 }
 
 fn lines(services: Rc<Services>, stream: Stream, count: Count, arrival: Moment) -> Response {
     let frames = unfold((services, stream), move |(services, mut stream)| async move {
-        let holding = stream.next().await;
-        let until_ms = Some(holding.deadline.since(arrival).as_millis() as u64);
-        let listing = Listing { until_ms, ..Listing::new(&services, count, &holding) };
+        let listing = Listing::new(&services, count, &stream.next().await.ok()?, arrival);
         Some((serde_json::to_string(&listing).expect("answers are plain data") + "\n", (services, stream)))
     });
     reply::stream(hold::CONTENT_TYPE, frames)

@@ -34,17 +34,23 @@ pub(crate) struct Shards {
 /// A caller on an open connection. Dropping it frees its shards at once.
 pub(crate) struct Stream {
     shards: Rc<Shards>,
+    set: String,
+    count: Count,
     id: CallerId,
     told: Option<News>,
 }
 
 impl Stream {
     /// Waits for news, but not so long that a client's read timeout would end the stream.
-    pub async fn next(&mut self) -> Holding {
+    pub async fn next(&mut self) -> Result<Holding, Refusal> {
         let shards = &self.shards;
         shards.await_news(self.id, self.told).await;
+        if shards.news(self.id).is_none() {
+            // It was not read for a lease, or this agent was frozen.
+            self.id = shards.change(|sharing, client| sharing.open_stream(client, &self.set, self.count))?;
+        }
         self.told = shards.news(self.id);
-        shards.tell(self.id)
+        Ok(shards.tell(self.id))
     }
 }
 
@@ -77,7 +83,7 @@ impl Shards {
 
     pub fn stream(self: &Rc<Self>, set: &str, count: Count) -> Result<Stream, Refusal> {
         let id = self.change(|sharing, client| sharing.open_stream(client, set, count))?;
-        Ok(Stream { shards: self.clone(), id, told: None })
+        Ok(Stream { shards: self.clone(), set: set.into(), count, id, told: None })
     }
 
     /// Work on those shards, held under `token`, has stopped.

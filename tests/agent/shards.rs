@@ -95,7 +95,7 @@ fn a_polled_shard_moves_only_after_the_last_expiry_and_a_poller_that_stops_leave
     let group = Group::behind_relays(&redis, 2);
     let poll = |pod: usize| {
         let (asked, answer) = (Instant::now(), group[pod].ask("POST /shards/tenants?count=2&wait=1m").json);
-        (listed(&answer), asked + Duration::from_millis(answer["expires_in_ms"].as_u64().unwrap()))
+        (listed(&answer), asked + Duration::from_millis(answer["until_ms"].as_u64().unwrap()))
     };
     let (first, promised) = poll(0);
     assert_eq!(first.len(), 2);
@@ -103,6 +103,19 @@ fn a_polled_shard_moves_only_after_the_last_expiry_and_a_poller_that_stops_leave
     assert!(Instant::now() > promised && moved.values().min() > first.values().max());
     until("the first pod to leave", || poll(1).0.len() == 2);
     assert_eq!(group[0].status()["shards"][0]["callers"], 0);
+}
+
+#[test]
+fn a_stream_that_stalls_loses_its_shards_until_it_is_read_again() {
+    let (redis, judge) = (Redis::start(), Judge::default());
+    let group = Group::behind_relays(&redis, 2);
+    let mut stalled = group[0].client();
+    stalled.ask("POST /shards/tenants?count=4096&hold=true").unwrap();
+    until("it to own them", || group[0].status()["shards"][0]["owned"] == 4_096);
+    until("it to leave", || group[0].status()["shards"][0]["callers"] == 0);
+    let workers = [judge.worker(&group[1], 4_096)];
+    await_shares(&workers, &[4_096]);
+    stalled.next_where(|line| listed(line).len() == 2_048);
 }
 
 #[test]

@@ -9,9 +9,9 @@ use crate::protocol::{Moment, Token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// It is there until its connection closes.
+    /// One connection.
     Stream,
-    /// All of a pod's polls for one set and count. It is there until a lease after the last.
+    /// All of a pod's polls for one set and count.
     Polls,
 }
 
@@ -26,6 +26,7 @@ pub struct Caller {
     pub set: Name,
     pub count: Count,
     pub kind: Kind,
+    /// A lease after it was last told, as it has then stopped polling or reading.
     pub leaves_at: Moment,
     /// The count in force, if it is another.
     pub refused_for: Option<Count>,

@@ -36,6 +36,9 @@ use watches::Watches;
 /// How many pods of a group can ask for shards. A coordinator accounts for each seat, so all agents must agree on this.
 pub const SEATS: u16 = 256;
 
+/// Of a pod's exchanges with its own coordinator. A few settle them, unless garbage has a version that none can pass.
+const MOST_ROUNDS: usize = 16;
+
 /// Its driver calls [`Self::advance`] after each change, when [`Self::is_woken_by`] an event, and by the time it returns.
 pub struct Sharing {
     participant: Participant,
@@ -68,12 +71,12 @@ impl Sharing {
         self.participant.poller(set, count)
     }
 
-    /// It stays for a lease after each time that it is told.
     pub fn add_poller(&mut self, client: &mut LeaseClient, set: &str, count: Count) -> Result<CallerId, Refusal> {
         self.participant.join(client, &mut self.watches, Caller::new(set.into(), count, Kind::Polls))
     }
 
     /// What this returns is a promise: those shards do not move before its deadline, unless the caller confirms.
+    /// The caller stays for a lease from now. It must not have left.
     pub fn tell(&mut self, client: &LeaseClient, now: Moment, id: CallerId) -> Holding {
         self.participant.tell(client, now, id)
     }
@@ -124,15 +127,14 @@ impl Sharing {
         client.advance(now);
         self.participant.set_pod(now, pod, longest_blip(client.timing().lease));
         // No event tells of this agent's own writes.
-        loop {
+        let is_settled = (0..MOST_ROUNDS).any(|_| {
             self.participant.advance(client, &mut self.watches, now);
-            if !self.coordinate(client, now) {
-                break;
-            }
-        }
+            !self.coordinate(client, now)
+        });
+        let retry = if is_settled { Moment::NEVER } else { now + client.timing().renewal_interval() };
         let locks = || self.coordinator.iter().flat_map(Coordinator::locks).chain([self.candidacy]);
         self.leases = locks().filter_map(Lock::id).chain(self.participant.seat.lease()).collect();
-        locks().map(Lock::next_wake).fold(self.participant.next_wake(now), Moment::min)
+        locks().map(Lock::next_wake).fold(self.participant.next_wake(now).min(retry), Moment::min)
     }
 
     /// Returns whether it has written anything.

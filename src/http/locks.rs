@@ -48,7 +48,7 @@ fn reply_to_change(answer: Answer) -> Reply {
             Err(Problem::bad("a lock taken with hold=true is renewed by its agent, and takes no ttl"))
         }
         Answer::Gone => Err(Problem::new(StatusCode::CONFLICT, "that token does not hold the lock")),
-        Answer::Members(_) => unreachable!("no command on a lock lists members"),
+        Answer::Members(_) | Answer::Listed { .. } => unreachable!("no change to a lock lists anything"),
     }
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::ack::Ack;
 use super::ids::{Owner, Ticket, Token};
+use super::permits::PermitSearch;
 use super::quorum::Quorum;
 use super::time::{Moment, Timing};
-use super::wire::{Attempt, Kind, Name, Op, Priority, Record, Wait};
+use super::wire::{Attempt, Kind, Limit, Name, Op, Permit, Priority, Record, Wait, semaphore_of};
 
 /// A request for a lease, with all the policy that goes with it.
 #[derive(Clone, Debug)]
@@ -51,6 +52,16 @@ impl Acquire {
 
     pub fn waiting(self, wait: Wait) -> Self {
         Self { wait, ..self }
+    }
+
+    /// Asks for any one of `limit` permits. The name's being in use under another limit ends even a wait.
+    pub fn one_of(self, limit: Limit) -> Self {
+        if limit == Limit::ONE { self } else { Self { name: limit.semaphore(&self.name), ..self } }
+    }
+
+    /// Whether `record`, which is live, ends the request.
+    pub fn is_refused_by(&self, record: &Record) -> bool {
+        self.wait == Wait::No || semaphore_of(&self.name).is_some_and(|(_, limit)| limit != record.limit())
     }
 
     pub fn ticket(&self) -> Option<Ticket> {
@@ -160,6 +171,9 @@ pub enum Verdict {
 
 pub struct Acquisition {
     pub request: Acquire,
+    /// That of the request, or of the permit that the present attempt is for.
+    pub name: Name,
+    search: Option<PermitSearch>,
     pub length: Duration,
     /// That of the present attempt.
     pub owner: Owner,
@@ -172,7 +186,11 @@ pub struct Acquisition {
 
 impl Acquisition {
     pub fn new(request: Acquire, owner: Owner, now: Moment, quorum: Quorum, timing: Timing) -> Self {
+        let search =
+            semaphore_of(&request.name).map(|(lock, limit)| PermitSearch::new(lock.into(), limit, owner.0, quorum));
         Self {
+            name: search.as_ref().map_or_else(|| request.name.clone(), PermitSearch::name),
+            search,
             length: request.length.unwrap_or(timing.lease),
             request,
             owner,
@@ -198,10 +216,35 @@ impl Acquisition {
         self.votes.iter().filter(|server| matches(&server.vote)).count()
     }
 
+    /// Takes the permit that `server` has just voted for. Only votes for the agreed one count. Rule 15.
+    pub fn on_offer(&mut self, server: usize, offer: Permit, quorum: Quorum) {
+        let search = self.search.as_mut().expect("only a semaphore offers permits");
+        search.on_offer(server, offer, quorum);
+        self.name = search.name();
+        for (server, voter) in self.votes.iter_mut().enumerate() {
+            if search.is_outvoted(server) && voter.ack().is_some() {
+                voter.vote = Vote::Unsure;
+            }
+        }
+    }
+
+    /// Whether `server` may still keep this request's place in a semaphore's line, which an offer ends.
+    pub fn may_keep_place(&self, server: usize) -> bool {
+        self.request.ticket().is_some() && self.search.as_ref().is_some_and(|search| !search.has_offered(server))
+    }
+
+    pub fn forget_votes(&mut self) {
+        self.votes.fill(ServerVote::default());
+        if let Some(search) = &mut self.search {
+            search.start_over();
+            self.name = search.name();
+        }
+    }
+
     /// What to send `server` now, if anything.
     pub fn op(&self, server: usize, now: Moment) -> Option<Op> {
-        let Acquire { ref name, kind, priority, wait, .. } = self.request;
-        let attempt = Attempt { name: name.clone(), kind, length: self.length, owner: self.owner, priority };
+        let Acquire { kind, priority, wait, .. } = self.request;
+        let attempt = Attempt { name: self.name.clone(), kind, length: self.length, owner: self.owner, priority };
         match (self.phase, &self.votes[server].vote) {
             (Phase::Trying { .. }, Vote::Silent) => Some(Op::Acquire { attempt, wait, age: now.since(self.asked_at) }),
             // A server that issued a higher token may know of a grant that the chosen one is below.
@@ -224,6 +267,7 @@ impl Acquisition {
     pub fn verdict(&self, now: Moment, chosen: Option<Token>, quorum: Quorum) -> Verdict {
         if let Some(highest) = self.acks().map(|ack| ack.token).max()
             && quorum.is_majority(self.acks().count())
+            && self.search.as_ref().is_none_or(PermitSearch::is_agreed)
         {
             let token = chosen.unwrap_or(highest);
             let fresh = self.acks().filter(|ack| ack.token == token && ack.is_grantable(now));

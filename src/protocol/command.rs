@@ -7,8 +7,8 @@ use super::ack::{Ack, Exchange};
 use super::acquisition::Grant;
 use super::ids::{AgentId, ExtensionId, Token};
 use super::quorum::Quorum;
-use super::time::{Moment, Timing};
-use super::wire::{Name, Op, Outcome, Ownership, Record};
+use super::time::{Moment, ServerTime, Timing};
+use super::wire::{Cursor, Listed, Name, NameRange, Op, Outcome, Ownership, Permit, Record};
 
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -31,6 +31,12 @@ pub enum Command {
         name: Name,
         nominee: Option<Name>,
     },
+    /// Reads a part of one server's hash. Each has cursors of its own, so that server alone answers.
+    List {
+        server: usize,
+        range: NameRange,
+        cursor: Cursor,
+    },
     Members,
     /// Says who tries first for the observed lease.
     Rank {
@@ -42,6 +48,7 @@ pub enum Command {
 pub enum Answer {
     Held { record: Record, left: Duration },
     Extended(Grant),
+    Listed { listed: Listed, server_now: ServerTime },
     Members(BTreeMap<AgentId, Name>),
     Done,
     Gone,
@@ -55,14 +62,19 @@ pub enum Response {
     Gone,
     Done,
     Held { record: Record, left: Duration },
-    Extended { record: Record, ack: Ack },
+    Extended { record: Record, ack: Ack, permit: Option<Permit> },
+    Listed { listed: Listed, server_now: ServerTime },
     Members(Vec<(AgentId, Name)>),
 }
 
 impl Response {
     pub fn new(outcome: Outcome, exchange: Exchange, timing: Timing) -> Self {
+        let extended =
+            |record, permit| Self::Extended { ack: Ack::extension(&record, exchange, timing), record, permit };
         match outcome {
-            Outcome::Yours(record) => Self::Extended { ack: Ack::extension(&record, exchange, timing), record },
+            Outcome::Yours(record) => extended(record, None),
+            Outcome::Permit(permit, record) => extended(record, Some(permit)),
+            Outcome::Listed(listed) => Self::Listed { listed, server_now: exchange.server_now },
             Outcome::Taken(record) => Self::Held { left: record.left(exchange.server_now), record },
             Outcome::Members(members) => Self::Members(members),
             Outcome::Gone => Self::Gone,
@@ -107,6 +119,7 @@ impl PendingCommand {
             }
             Command::Revoke { name, token } => Op::Revoke { name, token, own: self.own.map(|own| own.ownership) },
             Command::Nominate { name, nominee } => Op::Nominate { name, nominee },
+            Command::List { range, cursor, .. } => Op::List { range, cursor },
             Command::Members => Op::Members,
             Command::Rank { successors } => Op::Rank { successors },
         }
@@ -122,18 +135,37 @@ impl PendingCommand {
         }
     }
 
-    pub fn count(&self, matches: impl Fn(&Response) -> bool) -> usize {
+    pub fn is_for(&self, server: usize) -> bool {
+        !matches!(self.command, Command::List { server: only, .. } if only != server)
+    }
+
+    /// Whether enough servers have answered to decide it, had they agreed.
+    pub fn has_been_heard(&self, quorum: Quorum) -> bool {
+        let heard = self.count(|response| !matches!(response, Response::Silent));
+        if matches!(self.command, Command::List { .. }) { heard > 0 } else { quorum.is_majority(heard) }
+    }
+
+    fn count(&self, matches: impl Fn(&Response) -> bool) -> usize {
         self.responses.iter().filter(|response| matches(response)).count()
     }
 
     pub fn answer(&self, now: Moment, quorum: Quorum) -> Option<Answer> {
         let found = self.extended(now, quorum).or_else(|| self.held(quorum));
-        found.or_else(|| self.members(quorum)).or_else(|| self.done_or_gone(quorum))
+        found.or_else(|| self.members(quorum)).or_else(|| self.listed()).or_else(|| self.done_or_gone(quorum))
+    }
+
+    fn listed(&self) -> Option<Answer> {
+        self.responses.iter().find_map(|response| match response {
+            Response::Listed { listed, server_now } => {
+                Some(Answer::Listed { listed: listed.clone(), server_now: *server_now })
+            }
+            _ => None,
+        })
     }
 
     fn extended(&self, now: Moment, quorum: Quorum) -> Option<Answer> {
         let fresh = self.responses.iter().filter_map(|response| match response {
-            Response::Extended { record, ack } if ack.is_grantable(now) => Some((record, ack.until)),
+            Response::Extended { record, ack, .. } if ack.is_grantable(now) => Some((record, ack.until)),
             _ => None,
         });
         let (record, deadline) = quorum.agreed(fresh)?;

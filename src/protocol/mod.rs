@@ -8,7 +8,7 @@
 //! | --- | --- |
 //! | How long a yes is good for | `margins`, `ack` |
 //! | When a server's word counts | `epoch`, `clock`, `checks` |
-//! | How votes become a grant | `acquisition`, `quorum`, `client/acquisitions` |
+//! | How votes become a grant | `acquisition`, `quorum`, `permits`, `client/acquisitions` |
 //! | How a grant survives a loss | `fixed`, `copies`, `client/own`, `client/copying` |
 //! | What must always hold | `client/invariants` |
 
@@ -26,6 +26,7 @@ mod ids;
 mod link;
 mod margins;
 mod outbox;
+mod permits;
 mod quorum;
 mod registers;
 pub mod script;

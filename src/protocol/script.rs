@@ -16,7 +16,7 @@ const CLAIM_FIELDS: &str = "^[ct]:";
 /// What it captures, with the token, also finds the lease.
 const INDEXED_FIELDS: &str = "^(c:[^\\t]*)";
 
-const PARTS: [&str; 9] = [
+const PARTS: [&str; 11] = [
     include_str!("script/1-hash.lua"),
     include_str!("script/2-epoch.lua"),
     include_str!("script/3-longest.lua"),
@@ -24,7 +24,9 @@ const PARTS: [&str; 9] = [
     include_str!("script/5-records.lua"),
     include_str!("script/6-room.lua"),
     include_str!("script/7-leases.lua"),
+    include_str!("script/7-permits.lua"),
     include_str!("script/8-group.lua"),
+    include_str!("script/8-listing.lua"),
     include_str!("script/9-main.lua"),
 ];
 

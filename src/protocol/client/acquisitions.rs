@@ -91,12 +91,13 @@ impl LeaseClient {
         } else {
             Announce::IfAwaited
         };
-        let (name, owner, fixed_length) = (&acquisition.request.name, acquisition.owner, acquisition.request.length);
-        for (server, link) in acquisition.votes.iter_mut().zip(&mut self.links) {
-            if std::mem::take(server).may_hold != MayHold::No || ticket.is_some() {
+        let (name, owner, fixed_length) = (&acquisition.name, acquisition.owner, acquisition.request.length);
+        for (server, link) in acquisition.votes.iter().zip(&mut self.links) {
+            if server.may_hold != MayHold::No || ticket.is_some() {
                 link.outbox.give_back(Op::Release { name: name.clone(), owner, ticket, announce, fixed_length });
             }
         }
+        acquisition.forget_votes();
     }
 
     pub(super) fn remove_acquisition(&mut self, id: AcquisitionId) -> Acquisition {
@@ -163,7 +164,7 @@ impl LeaseClient {
                 }
                 self.confirm(now, id, token);
             }
-            Verdict::Taken { record, is_live: true, .. } if acquisition.request.wait == Wait::No => {
+            Verdict::Taken { record, is_live: true, .. } if acquisition.request.is_refused_by(&record) => {
                 self.events.push_back(Event::Taken(id, record));
                 self.release(id);
             }
@@ -216,6 +217,7 @@ impl LeaseClient {
     fn win(&mut self, now: Moment, id: AcquisitionId, grant: Grant) {
         assert!(now < grant.deadline, "a grant is made before its deadline");
         self.events.push_back(Event::Held(id, grant));
+        self.give_up_places(id);
         if self.acquisitions[&id].request.kind != Kind::Renewed {
             let acquisition = self.remove_acquisition(id);
             return self.keep_granted(now, id, acquisition, grant);
@@ -230,6 +232,20 @@ impl LeaseClient {
             }
         }
         self.index(id, grant.token, now, acquisition.request.is_listed);
+    }
+
+    /// A server that was outvoted would go on keeping a permit for the winner.
+    fn give_up_places(&mut self, id: AcquisitionId) {
+        for server in 0..self.quorum.servers {
+            let acquisition = &self.acquisitions[&id];
+            if acquisition.may_keep_place(server) {
+                let (name, ticket) = (acquisition.name.clone(), acquisition.request.ticket());
+                // An owner that holds nothing.
+                let owner = Owner(self.random_id());
+                let withdrawal = Op::Release { name, owner, ticket, announce: Announce::Never, fixed_length: None };
+                self.links[server].outbox.give_back(withdrawal);
+            }
+        }
     }
 
     /// Rule 4: outside a hold-back, a record that no longer names the holder is a loss.

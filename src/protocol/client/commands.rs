@@ -11,9 +11,16 @@ use crate::protocol::wire::{Name, Ownership, Writer};
 impl LeaseClient {
     pub fn submit(&mut self, mut command: Command) -> CommandId {
         let own = match &mut command {
-            Command::Extend { name, token, .. } => self.find_held(name, *token).map(|held| self.as_own(held)),
+            Command::Extend { name, token, .. } => self.find_held(name, *token).map(|held| {
+                *name = self.held(held).0.clone();
+                self.as_own(held)
+            }),
             Command::Revoke { name, token } => self.let_go(name, *token),
-            Command::Peek { .. } | Command::Nominate { .. } | Command::Members | Command::Rank { .. } => None,
+            Command::Peek { .. }
+            | Command::List { .. }
+            | Command::Nominate { .. }
+            | Command::Members
+            | Command::Rank { .. } => None,
         };
         let (id, extension) = (CommandId(self.next_id()), ExtensionId(self.random_id()));
         let responses = vec![Response::Silent; self.quorum.servers];
@@ -51,8 +58,9 @@ impl LeaseClient {
     }
 
     pub(super) fn send_command(&mut self, id: CommandId) {
-        for (response, link) in self.commands[&id].responses.iter().zip(&mut self.links) {
-            if !response.is_done() {
+        let pending = &self.commands[&id];
+        for (server, link) in self.links.iter_mut().enumerate() {
+            if pending.is_for(server) && !pending.responses[server].is_done() {
                 link.outbox.commands.insert(id);
             }
         }
@@ -60,7 +68,7 @@ impl LeaseClient {
 
     pub(super) fn on_response(&mut self, now: Moment, id: CommandId, server: usize, response: Response) {
         // It may have been answered by the other servers, or cancelled.
-        let Some(pending) = self.commands.get_mut(&id) else { return };
+        let Some(pending) = self.commands.get_mut(&id).filter(|pending| pending.is_for(server)) else { return };
         if !pending.responses[server].is_done() {
             pending.responses[server] = response;
         }
@@ -71,8 +79,7 @@ impl LeaseClient {
             }
             return self.events.push_back(Event::Answered(id, answer));
         }
-        let is_undecided = self.quorum.is_majority(pending.count(|response| !matches!(response, Response::Silent)));
-        if is_undecided && self.timers.get(Timer::Command(id)).is_none() {
+        if pending.has_been_heard(self.quorum) && self.timers.get(Timer::Command(id)).is_none() {
             let tries = pending.tries.saturating_add(1);
             pending.tries = tries;
             let pause = self.pause(FIRST_PAUSE, tries);

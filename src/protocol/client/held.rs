@@ -30,7 +30,7 @@ impl LeaseClient {
             return (&own.name, own.grant());
         }
         let acquisition = &self.acquisitions[&id];
-        (&acquisition.request.name, acquisition.grant().expect("only what is held is indexed"))
+        (&acquisition.name, acquisition.grant().expect("only what is held is indexed"))
     }
 
     /// The one lease that this agent holds with `token`, by its name or by the part before a tab.

@@ -8,7 +8,7 @@ use crate::protocol::fixed::{Kept, OwnLease};
 use crate::protocol::ids::AcquisitionId;
 use crate::protocol::quorum::Servers;
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{Announce, FixedLease, Kind, Name, Op, Outcome, Writer};
+use crate::protocol::wire::{Announce, FixedLease, Kind, Name, Op, Outcome, Writer, semaphore_of};
 
 impl LeaseClient {
     pub(super) fn keep_granted(&mut self, now: Moment, id: AcquisitionId, acquisition: Acquisition, grant: Grant) {
@@ -17,11 +17,11 @@ impl LeaseClient {
             stored_on.set(place, server.stores(grant.token));
         }
         let ends = acquisition.acks().map(|ack| ack.ends).fold(grant.deadline, Moment::max);
-        let Acquisition { request, length, owner, .. } = acquisition;
+        let Acquisition { request, name, length, owner, .. } = acquisition;
         let lease =
             FixedLease { kind: request.kind, token: grant.token, length, owner, writer: Writer::Grant, holder: None };
         let own = OwnLease {
-            name: request.name,
+            name,
             kept: Kept { lease, ends },
             deadline: grant.deadline,
             since: now,
@@ -34,9 +34,12 @@ impl LeaseClient {
     /// Whoever extends a lease writes it back from then on. Rule 9: it gets an id that no caller has, so
     /// that none can give it back by leaving.
     pub(super) fn keep_extended(&mut self, now: Moment, name: &Name, pending: &PendingCommand, grant: Grant) {
-        let (mut kept, mut stored_on) = (None, Servers::default());
+        let (mut kept, mut stored_on, mut name) = (None, Servers::default(), name.clone());
         for (server, response) in pending.responses.iter().enumerate() {
-            let Response::Extended { record, ack } = response else { continue };
+            let Response::Extended { record, ack, permit } = response else { continue };
+            if let Some(permit) = permit {
+                name = permit.name(semaphore_of(&name).map_or(&name, |(lock, _)| lock));
+            }
             stored_on.set(server, true);
             let Kept { lease, ends } =
                 kept.get_or_insert_with(|| Kept { lease: FixedLease::of(record, Kind::Fixed), ends: grant.deadline });
@@ -45,9 +48,9 @@ impl LeaseClient {
                 lease.writer = Writer::Several;
             }
         }
-        let before = self.find_held(name, grant.token).filter(|before| self.own.contains_key(before));
+        let before = self.find_held(&name, grant.token).filter(|before| self.own.contains_key(before));
         let own = OwnLease {
-            name: name.clone(),
+            name,
             kept: kept.expect("a majority has extended it"),
             deadline: grant.deadline,
             since: before.map_or(now, |before| self.remove_own(before).since),

@@ -139,8 +139,9 @@ impl LeaseClient {
         if !self.acquisitions.get(&id).is_some_and(|acquisition| is_current(acquisition, owner)) {
             return;
         }
+        let offer = if let Outcome::Permit(permit, _) = outcome { Some(permit) } else { None };
         let vote = match outcome {
-            Outcome::Yours(record) => Vote::Ack(Ack::new(&record, exchange, self.timing)),
+            Outcome::Yours(record) | Outcome::Permit(_, record) => Vote::Ack(Ack::new(&record, exchange, self.timing)),
             Outcome::Taken(record) if record.state == State::Reserved => Vote::Unsure,
             Outcome::Taken(record) => self.taken(server, exchange, id, record),
             Outcome::Gone => Vote::Gone,
@@ -148,6 +149,7 @@ impl LeaseClient {
             Outcome::Unsure => Vote::Unsure,
             _ => unreachable!("no attempt gets {outcome:?}"),
         };
+        let quorum = self.quorum;
         let acquisition = self.acquisition(id);
         let is_held = acquisition.grant().is_some();
         let voter = &mut acquisition.votes[server];
@@ -156,6 +158,9 @@ impl LeaseClient {
             voter.may_hold = if has_stored_it { MayHold::Yes } else { MayHold::No };
         }
         voter.vote = vote;
+        if let Some(offer) = offer {
+            acquisition.on_offer(server, offer, quorum);
+        }
         self.tally(exchange.received, id, server);
     }
 

@@ -10,7 +10,8 @@ use super::SEVERAL_WRITERS;
 use crate::protocol::ids::{AgentId, ExtensionId, Owner, Page, Ticket, Token};
 use crate::protocol::time::ServerTime;
 use crate::protocol::wire::{
-    Copied, Cursor, Hint, HoldBack, Kind, Name, Op, Outcome, Record, Reply, Request, Roster, State, Tombstone, Writer,
+    Copied, Cursor, Hint, HoldBack, Kind, Listed, Name, Op, Outcome, Permit, Record, Reply, Request, Roster, State,
+    Tombstone, Writer, semaphore_of,
 };
 
 /// The answer is not one that the script gives to that request.
@@ -30,12 +31,16 @@ pub fn reply(value: &Value, request: &Request) -> Result<Option<Reply>, Garbled>
 
 /// The client treats any other pair as impossible, so a server must not be able to hand it one.
 fn fits(op: &Op, outcome: &Outcome) -> bool {
-    use Outcome::{Buried, Copied, Done, Full, Gone, Members, Register, Taken, Unsure, Yours};
+    use Outcome::{Buried, Copied, Done, Full, Gone, Listed, Members, Permit, Register, Taken, Unsure, Yours};
     match op {
-        Op::Acquire { .. } => matches!(outcome, Yours(_) | Taken(_) | Unsure | Full),
-        Op::Confirm { .. } | Op::Renew { .. } | Op::Extend { .. } => {
-            matches!(outcome, Yours(_) | Taken(_) | Unsure | Gone)
-        }
+        Op::Acquire { attempt, .. } => match (outcome, semaphore_of(&attempt.name)) {
+            (Permit(permit, _), Some((_, limit))) => permit.limit == limit,
+            (Yours(_), None) | (Taken(_) | Unsure | Full, _) => true,
+            _ => false,
+        },
+        Op::Confirm { .. } | Op::Renew { .. } => matches!(outcome, Yours(_) | Taken(_) | Unsure | Gone),
+        Op::Extend { .. } => matches!(outcome, Yours(_) | Permit(..) | Taken(_) | Unsure | Gone),
+        Op::List { .. } => matches!(outcome, Listed(_) | Unsure),
         Op::Restore { .. } | Op::Nominate { .. } => matches!(outcome, Done | Unsure | Gone),
         Op::Bury(_) => matches!(outcome, Buried(_)),
         Op::Release { .. } => matches!(outcome, Done | Buried(_)),
@@ -138,10 +143,16 @@ fn agents(text: &str) -> Vec<AgentId> {
 
 fn outcome(value: &Value) -> Option<Outcome> {
     if let Value::Array(values) = value {
-        return Some(Outcome::Copied(Box::new(copied(values)?)));
+        return listed(values).map(Outcome::Listed).or_else(|| Some(Outcome::Copied(Box::new(copied(values)?))));
     }
     Some(match text(value)?.split_at_checked(1)? {
         ("Y", rest) => Outcome::Yours(record(rest)?),
+        ("P", rest) => {
+            let mut parts = Parts(rest);
+            let permit = Permit { limit: parts.parse()?, number: parts.parse()? };
+            let is_in_range = (1..=permit.limit.get()).contains(&permit.number);
+            Outcome::Permit(is_in_range.then_some(permit)?, record(parts.rest())?)
+        }
         ("T", rest) => Outcome::Taken(record(rest)?),
         ("G", _) => Outcome::Gone,
         ("U", _) => Outcome::Unsure,
@@ -162,14 +173,24 @@ fn member(line: &str) -> Option<(AgentId, Name)> {
     Some((parts.parse()?, parts.rest().into()))
 }
 
+fn named_records(values: &Value) -> Option<Vec<(Name, Record)>> {
+    let lease = |[name, value]: &[Value; 2]| Some((text(name)?.into(), record(&text(value)?)?));
+    values.as_sequence()?.as_chunks().0.iter().map(lease).collect()
+}
+
+fn listed(values: &[Value]) -> Option<Listed> {
+    let [epoch, cursor, leases] = values else { return None };
+    let (epoch, cursor) = (text(epoch)?.parse().ok()?, Cursor(text(cursor)?.parse().ok()?));
+    Some(Listed { epoch, cursor, leases: named_records(leases)? })
+}
+
 fn copied(values: &[Value]) -> Option<Copied> {
     let [page, cursor, is_complete, leases, tombstones, over] = values else { return None };
-    let lease = |[name, value]: &[Value; 2]| Some((text(name)?.into(), record(&text(value)?)?));
     Some(Copied {
         page: Page(number(page)?),
         cursor: Cursor(text(cursor)?.parse().ok()?),
         is_complete: number(is_complete)? == 1,
-        leases: leases.as_sequence()?.as_chunks().0.iter().map(lease).collect::<Option<_>>()?,
+        leases: named_records(leases)?,
         tombstones: list(tombstones, |value| tombstone(&text(value)?))?,
         over: list(over, |name| text(name).map(Name::from))?,
     })

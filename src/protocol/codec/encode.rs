@@ -8,6 +8,7 @@ use crate::protocol::script::{HASH, SOURCE};
 use crate::protocol::time::micros;
 use crate::protocol::wire::{
     Announce, Attempt, EpochEvidence, Kind, Membership, Op, Priority, Request, Source, Wait, WriteBacks, Writer,
+    semaphore_of,
 };
 
 /// What the connection, rather than the rules, knows. Rule 3.
@@ -65,6 +66,9 @@ fn push_evidence(command: &mut Cmd, evidence: &EpochEvidence) {
 }
 
 fn push_op(command: &mut Cmd, op: &Op) {
+    if op.lease().is_some_and(|name| semaphore_of(name).is_some()) {
+        command.arg("semaphore");
+    }
     match op {
         Op::Acquire { attempt, wait, age } => {
             let ticket = if let Wait::InLine(ticket) = wait { ticket.0 } else { 0 };
@@ -113,6 +117,10 @@ fn push_op(command: &mut Cmd, op: &Op) {
         }
         Op::Scan { cursor } => command.arg("scan").arg(cursor.0),
         Op::Follow { page } => command.arg("follow").arg(page.0),
+        Op::List { range, cursor } => {
+            command.arg("list").arg(&*range.prefix).arg(&*range.after);
+            command.arg(range.before.as_deref().unwrap_or_default()).arg(cursor.0)
+        }
         Op::Members => command.arg("members"),
         Op::Rank { successors } => {
             command.arg("rank").arg(successors.iter().fold(String::from(","), |list, agent| format!("{list}{agent},")))

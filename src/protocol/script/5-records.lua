@@ -20,7 +20,8 @@ local function decode(text)
     text = text, state = state, token = tonumber(token), expires = tonumber(expires), length = tonumber(length),
     owner = owner, writer = writer, wanted = wanted, next = tonumber(next_ticket), holder = holder, nominee = nominee,
   }
-  local longest = (state == 'f' or state == 'p') and LONGEST_FIXED or LONGEST_RENEWED
+  r.limit = state == 'x' and tonumber(match(nominee, '^limit ([1-9]%d?%d?)$') or '') or nil -- of a placeholder
+  local longest = (state == 'f' or state == 'p' or r.limit) and LONGEST_FIXED or LONGEST_RENEWED
   local are_times_sound = r.expires < LARGEST_TIME and r.next < LARGEST_TIME and r.length <= longest
   return are_times_sound and r.token < LARGEST_TOKEN and is_id(owner) and is_id(writer) and r or nil
 end
@@ -71,6 +72,9 @@ local function journal_if_long(name, r)
 end
 
 local function load(name)
+  if run.in_the_way then -- of a permit that is being written back
+    return run.in_the_way
+  end
   local text = redis.call('HGET', KEYS[1], name)
   local r = text and decode(text)
   if text and not r then
@@ -115,9 +119,9 @@ end
 -- How long past its expiry a record must still be left alone, in case the clock was stepped unseen.
 local function grace(state, length, watched)
   local hidden_step = floor(watched * HIDDEN_STEP_PERCENT / 100)
-  if state == 'r' or state == 'x' then
+  if state == 'r' then
     return max(0, hidden_step - floor(length * RENEWED_MARGIN_PERCENT / 100))
-  elseif state == 'f' then
+  elseif state == 'f' or state == 'x' then -- a placeholder is in the state 'x', and may stand for a fixed lease
     return hidden_step -- its holder's margin is a share of what was left, which may be next to nothing
   end
   return 0 -- nobody holds a paced claim or a reservation up to a deadline

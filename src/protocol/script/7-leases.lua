@@ -1,5 +1,5 @@
 -- The ops on one lease. wire::Op says what each is for, and wire::Outcome what the answers mean:
--- Y (yours), T (taken), G (gone), U (unsure), F (full), D (done) and B (buried).
+-- Y (yours), T (taken), G (gone), U (unsure), F (full), D (done), B (buried) and P (permit).
 
 local ops = {}
 
@@ -221,6 +221,9 @@ function ops.extend(name, token, length, id, ours, previous)
   if not may_promise() or (group.held_back and ours == '0') then
     return 'U' -- in a hold-back, the record may be from an old snapshot
   end
+  if r and r.limit then
+    return ops.semaphore('extend', name .. '\t' .. r.limit, token, length, id, ours, previous)
+  end
   if not is_live(r) or r.token ~= token or r.state == 'x' then
     return may_come_back(r, token) and 'U' or 'G'
   end
@@ -247,6 +250,9 @@ function ops.revoke(name, token, owner, length)
   end
   token = tonumber(token)
   local r = load(name)
+  if r and r.limit and not is_ours then
+    return ops.semaphore('revoke', name .. '\t' .. r.limit, token, owner, length)
+  end
   if not is_live(r) or (r.token ~= token and r.owner ~= owner) then
     if not may_come_back(r, token) then
       return 'G'

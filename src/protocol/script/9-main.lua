@@ -3,7 +3,7 @@
 local HEADER = 27
 local ARITY = {
   acquire = 8, confirm = 6, renew = 7, restore = 9, bury = 4, release = 5, extend = 6, revoke = 4, peek = 1,
-  nominate = 2, register = 3, scan = 1, follow = 1, members = 0, rank = 1,
+  nominate = 2, register = 3, scan = 1, follow = 1, members = 0, rank = 1, list = 4,
 }
 
 -- codec::Context, wire::EpochEvidence and wire::Request say what each means. Zero stands for none.
@@ -29,8 +29,9 @@ local function run_ops()
   local outcomes, at = {}, HEADER + 1
   while ARGV[at] do
     local op = ARGV[at]
-    outcomes[#outcomes + 1] = ops[op](unpack(ARGV, at + 1, at + ARITY[op]))
-    at = at + ARITY[op] + 1
+    local arity = ARITY[op] or 1 + ARITY[ARGV[at + 1]] -- a semaphore's op is followed by an ordinary one
+    outcomes[#outcomes + 1] = ops[op](unpack(ARGV, at + 1, at + arity))
+    at = at + arity + 1
   end
   return outcomes
 end

@@ -3,12 +3,14 @@
 mod call;
 mod ops;
 mod record;
+mod semaphore;
 
 use std::rc::Rc;
 
 pub use call::*;
 pub use ops::*;
 pub use record::*;
+pub use semaphore::*;
 
 pub type Name = Rc<str>;
 

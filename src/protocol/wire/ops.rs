@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Kind, Name, Priority, Record, Writer};
-use crate::protocol::ids::{AgentId, ExtensionId, Owner, Page, Ticket, Token};
+use super::{Kind, Name, Permit, Priority, Record, Writer};
+use crate::protocol::ids::{AgentId, Epoch, ExtensionId, Owner, Page, Ticket, Token};
 
 /// One agent's try at a lease.
 #[derive(Clone, Debug)]
@@ -99,10 +99,28 @@ pub struct Copied {
     pub over: Vec<Name>,
 }
 
+/// The names that start with `prefix` and lie between two others, in the order of their bytes.
+#[derive(Clone, Debug)]
+pub struct NameRange {
+    pub prefix: Name,
+    pub after: Name,
+    pub before: Option<Name>,
+}
+
+/// The live leases in one part of the hash.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    /// The cursor means nothing in another.
+    pub epoch: Epoch,
+    /// The default once the scan is complete.
+    pub cursor: Cursor,
+    pub leases: Vec<(Name, Record)>,
+}
+
 /// Each is a function of the same name in the script's `ops`.
 #[derive(Clone, Debug)]
 pub enum Op {
-    /// `age` is how long ago the caller asked.
+    /// `age` is how long ago the caller asked. For a permit, the next free one does as well.
     Acquire {
         attempt: Attempt,
         wait: Wait,
@@ -171,6 +189,10 @@ pub enum Op {
     Follow {
         page: Page,
     },
+    List {
+        range: NameRange,
+        cursor: Cursor,
+    },
     Members,
     /// Says who tries first for the observed lease.
     Rank {
@@ -178,9 +200,28 @@ pub enum Op {
     },
 }
 
+impl Op {
+    /// The lease that it may change.
+    pub fn lease(&self) -> Option<&Name> {
+        match self {
+            Self::Acquire { attempt, .. } | Self::Confirm { attempt, .. } | Self::Renew { attempt, .. } => {
+                Some(&attempt.name)
+            }
+            Self::Bury(Tombstone { name, .. })
+            | Self::Restore { name, .. }
+            | Self::Release { name, .. }
+            | Self::Extend { name, .. }
+            | Self::Revoke { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Yours(Record),
+    /// As `Yours`, and says which of a semaphore's permits it is.
+    Permit(Permit, Record),
     Taken(Record),
     /// Nobody holds it, or not under that token.
     Gone,
@@ -191,6 +232,7 @@ pub enum Outcome {
     /// Released, and another agent may still have a copy.
     Buried(Tombstone),
     Copied(Box<Copied>),
+    Listed(Listed),
     /// `text` is there only if the agent lacks it.
     Register {
         version: u64,

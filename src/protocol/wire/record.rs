@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Name;
+use super::{Limit, Name};
 use crate::protocol::ids::{ExtensionId, Owner, Ticket, Token};
 use crate::protocol::margins::{HIDDEN_STEP, RENEWED_MARGIN};
 use crate::protocol::time::ServerTime;
@@ -31,7 +31,7 @@ pub enum Priority {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Held(Kind),
-    /// Another agent released this renewed lease. It is free at its expiry.
+    /// Another agent released this renewed lease, or it is a semaphore's placeholder. It is free at its expiry.
     Revoked,
     /// Released, and kept briefly for the longest waiter.
     Reserved,
@@ -74,13 +74,19 @@ impl Record {
         self.state != State::Reserved && now < self.expires_at
     }
 
+    /// How many may hold its name at once. A semaphore's placeholder and its refusals carry that as their nominee.
+    pub fn limit(&self) -> Limit {
+        let limit = self.nominee.as_deref().and_then(|nominee| nominee.strip_prefix("limit ")?.parse().ok());
+        limit.unwrap_or(Limit::ONE)
+    }
+
     /// When the script's `has_expired` will let another take it, once the clock has been `watched` that long.
     /// This only says when to ask.
     pub(in crate::protocol) fn free_at(&self, watched: Duration) -> ServerTime {
         let hidden_step = HIDDEN_STEP.of(watched);
         let grace = match self.state {
-            State::Held(Kind::Renewed) | State::Revoked => hidden_step.saturating_sub(RENEWED_MARGIN.of(self.length)),
-            State::Held(Kind::Fixed) => hidden_step,
+            State::Held(Kind::Renewed) => hidden_step.saturating_sub(RENEWED_MARGIN.of(self.length)),
+            State::Held(Kind::Fixed) | State::Revoked => hidden_step,
             State::Held(Kind::Paced) | State::Reserved => Duration::ZERO,
         };
         self.expires_at + grace

@@ -6,7 +6,7 @@ use tenure::protocol::wire::Wait;
 
 use crate::faults::Fault;
 use crate::setup::{AgentSetup, FAST, Identity, SLOW, Setup};
-use crate::workload::{Action, LONG, claim, fixed_lock};
+use crate::workload::{Action, LONG, claim, fixed_lock, limit};
 use crate::world::{Event, Happening, LEASE, Time, World};
 
 const DAY: i64 = 86_400_000_000;
@@ -59,6 +59,16 @@ fn nor_a_long_lock_that_another_agent_extended_near_its_end() {
     });
 }
 
+#[test]
+fn nor_a_semaphore_that_a_plain_lock_waits_for() {
+    play(&a_fast_waiter_among_slow_clocks(), 3, |world, at| {
+        let expiry = at + 4 * LEASE;
+        ask(world, 0, at, fixed_lock(4 * LEASE).one_of(limit(2)));
+        world.tell(2, expiry - LEASE / 2, Happening::Act(Action::Extend { length: LEASE / 10 }));
+        hide_a_step_before(world, expiry);
+    });
+}
+
 fn long_leader_and_short_follower() -> Setup {
     Setup::scripted(&[LEASE, LEASE / 2].map(|lease| AgentSetup { lease, clock_rate: 1.0 }), 1.0)
 }
@@ -97,6 +107,21 @@ fn a_claim_counts_when_its_agent_comes_back_after_the_hold_back() {
         world.plan(soon, Fault::Flush { server: 0 });
         ask(world, 1, at + 4 * LEASE, claim(LONG));
     });
+}
+
+/// The snapshot has the name under one limit, and by the failover it is held under another.
+#[test]
+fn a_write_back_displaces_another_limit_from_an_old_snapshot() {
+    for (before, after) in [(1, 2), (2, 1), (2, 3)] {
+        play(&equals(), 3, |world, at| {
+            ask(world, 0, at, Acquire::renewed("l:fixed").one_of(limit(before)));
+            world.plan(at + LEASE / 100, Fault::Snapshot { server: 0 });
+            world.plan(at + LEASE / 50, Fault::Exit { agent: 0, until: at + 6 * LEASE });
+            ask(world, 1, at + LEASE / 10, fixed_lock(LONG).one_of(limit(after)));
+            world.plan(at + LEASE / 5, Fault::Failover { server: 0 });
+            ask(world, 1, at + 3 * LEASE, fixed_lock(LONG).one_of(limit(before)));
+        });
+    }
 }
 
 /// Only `INFO` shows the failover, so the rival's first call on the new server stores a grant.

@@ -11,6 +11,7 @@ use tenure::protocol::{AgentId, Epoch, ExtensionId, Owner, Page, ServerTime, Tic
 
 use crate::setup::pick;
 use crate::support::redis::Redis;
+use crate::workload::limit;
 use crate::world::{LEADER, span};
 
 const NAMES: [&str; 4] = [LEADER, "l:a", "c:job\tkey\t1", "c:job\tevery"];
@@ -18,8 +19,11 @@ const SECOND: u64 = 1_000_000;
 
 /// Owners and tokens come from small sets, so that ops often meet.
 fn op(rng: &mut Rng, tokens: &[Token], last_page: Page) -> Op {
-    let place = rng.usize(..NAMES.len());
-    let name = Name::from(NAMES[place]);
+    let place = pick(rng, &[0, 1, 1, 1, 2, 3]);
+    // The lock is also a semaphore, under either of two limits.
+    let permit = Permit { limit: limit(rng.u16(2..4).min(rng.u16(2..4))), number: rng.u16(1..3) };
+    let lock = if rng.u8(..3) == 0 { NAMES[1].into() } else { permit.name(NAMES[1]) };
+    let name = if place == 1 { lock.clone() } else { Name::from(NAMES[place]) };
     let kind = [Kind::Renewed, pick(rng, &[Kind::Renewed, Kind::Fixed]), Kind::Fixed, Kind::Paced][place];
     let priority = [Priority::First, Priority::Normal, Priority::Bulk, Priority::High][place];
     let (length, left) = (span(pick(rng, &[SECOND, 3 * SECOND])), span(rng.u64(..4 * SECOND)));
@@ -29,7 +33,7 @@ fn op(rng: &mut Rng, tokens: &[Token], last_page: Page) -> Op {
     let fixed_length = (kind != Kind::Renewed).then_some(length);
     let own = rng.bool().then_some(Ownership { owner, writer, fixed_length });
     let attempt = Attempt { name: name.clone(), kind, length, owner, priority };
-    match rng.u8(..19) {
+    match rng.u8(..20) {
         0..=3 => Op::Acquire { attempt, wait: pick(rng, &[Wait::No, Wait::Race, Wait::InLine(ticket)]), age: left },
         4 => Op::Confirm { attempt, token },
         5 | 6 if kind == Kind::Renewed => Op::Renew { attempt, token, joins: rng.bool() },
@@ -41,7 +45,7 @@ fn op(rng: &mut Rng, tokens: &[Token], last_page: Page) -> Op {
             let announce = pick(rng, &[Announce::Never, Announce::IfAwaited, Announce::Always]);
             Op::Release { name, owner, ticket: rng.bool().then_some(ticket), announce, fixed_length }
         }
-        9 => Op::Extend { name: NAMES[1].into(), token, length: rng.bool().then_some(length), id, own },
+        9 => Op::Extend { name: lock, token, length: rng.bool().then_some(length), id, own },
         10 => Op::Revoke { name: if place > 1 { "c:job".into() } else { name }, token, own },
         11 => Op::Peek { name },
         12 => Op::Nominate { name, nominee: rng.bool().then(|| "pod-1".into()) },
@@ -50,6 +54,10 @@ fn op(rng: &mut Rng, tokens: &[Token], last_page: Page) -> Op {
         15 => Op::Follow { page: Page(last_page.0.saturating_sub(rng.u64(..4))) },
         16 => Op::Members,
         17 => Op::Rank { successors: (1..rng.u64(1..4)).map(AgentId).collect() },
+        18 => {
+            let range = NameRange { prefix: "l:".into(), after: "l:".into(), before: rng.bool().then_some(lock) };
+            Op::List { range, cursor: Cursor::default() }
+        }
         _ => {
             let text = pick(rng, &[None, Some("one"), Some("two")]).map(Name::from);
             Op::Register { name, version: (1 << 55) + rng.u64(..6), text }
@@ -98,6 +106,8 @@ fn sorted(mut reply: Reply) -> Reply {
             read.leases.sort_by(|one, other| one.0.cmp(&other.0));
             read.tombstones.sort_by_key(|tombstone| (tombstone.owner, tombstone.name.clone()));
             read.over.sort();
+        } else if let Outcome::Listed(listed) = outcome {
+            listed.leases.sort_by(|one, other| one.0.cmp(&other.0));
         }
     }
     reply
@@ -155,12 +165,12 @@ fn the_store_answers_as_a_real_server_does() {
             );
             for (op, outcome) in request.ops.iter().zip(&expected.0.outcomes) {
                 kinds.insert((discriminant(op), discriminant(outcome)));
-                if let (Op::Acquire { .. }, Outcome::Yours(record)) = (op, outcome) {
+                if let (Op::Acquire { .. }, Outcome::Yours(record) | Outcome::Permit(_, record)) = (op, outcome) {
                     tokens.push(record.token);
                 }
             }
             last = Some(expected.0);
         }
     }
-    assert_eq!(kinds.len(), 37, "every op must have met each of its outcomes");
+    assert_eq!(kinds.len(), 41, "every op must have met each of its outcomes");
 }

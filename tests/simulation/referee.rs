@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tenure::protocol::wire::{CAPACITY, Name};
+use tenure::protocol::wire::{CAPACITY, Limit, Name};
 use tenure::protocol::{Loss, Token};
 
 use crate::excuses::{Answered, Excuses};
@@ -18,6 +18,8 @@ pub const ROUNDING: Time = 2;
 pub struct Yes {
     pub agent: usize,
     pub token: Token,
+    pub limit: Limit,
+    pub asked: Time,
     pub at: Time,
     pub until: Time,
     pub is_renewed: bool,
@@ -28,6 +30,7 @@ pub struct Yes {
 /// All that was said of one token.
 #[derive(Debug)]
 struct Holding {
+    grant: Yes,
     /// The grant or its last renewal, then any extensions.
     promises: Vec<Yes>,
     /// Its holder has stopped relying on it.
@@ -42,6 +45,10 @@ pub struct Tally {
     pub grants: usize,
     pub extensions: usize,
     pub replays: usize,
+    /// Grants that filled a semaphore.
+    pub last_permits: usize,
+    /// Grants of a name that had had another limit.
+    pub new_limits: usize,
     pub full: usize,
     /// Grants of a name whose earlier grant Redis and all agents may have forgotten.
     pub excused: usize,
@@ -105,9 +112,10 @@ impl Referee {
         promise.is_long && self.excuses.may_be_forgotten(self.answered(name, promise.agent, promise.at), now)
     }
 
-    /// Part 1: no other token of that name is still promised to anyone.
-    fn check_exclusion(&mut self, name: &Name, yes: Yes) -> Result<(), String> {
-        let (mut forgotten, mut is_excused) = (Vec::new(), false);
+    /// Part 1: fewer other tokens of that name than its limit are still promised, and none under another limit.
+    /// Returns whether there is room for no more.
+    fn check_exclusion(&mut self, name: &Name, yes: Yes) -> Result<bool, String> {
+        let (mut forgotten, mut holders, mut excused) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
         let rivals = self.holdings.get(name).into_iter().flatten();
         for (token, rival) in rivals.filter(|(token, rival)| **token != yes.token && !rival.has_ended) {
             for promise in &rival.promises {
@@ -115,15 +123,24 @@ impl Referee {
                 if self.is_excused(name, promise, yes.at) {
                     // Its agent may write it back after a later loss, but the name has gone to another by then.
                     forgotten.push(*token);
-                    is_excused |= overlaps;
+                    excused.extend(overlaps.then_some((*token, *promise)));
                 } else if overlaps {
-                    return Err(format!("{name:?}: {yes:?} overlaps {promise:?}"));
+                    holders.insert(*token, *promise);
                 }
             }
         }
-        self.tally.excused += usize::from(is_excused);
+        let limit = usize::from(yes.limit.get());
+        let leave_no_room = |rivals: &BTreeMap<Token, Yes>| {
+            rivals.len() >= limit || rivals.values().any(|rival| rival.limit != yes.limit)
+        };
+        if leave_no_room(&holders) {
+            return Err(format!("{name:?}: {yes:?} overlaps {holders:?}"));
+        }
+        let is_full = holders.len() + 1 == limit;
+        excused.append(&mut holders);
+        self.tally.excused += usize::from(leave_no_room(&excused));
         forgotten.into_iter().for_each(|token| self.holding(name, token).has_ended = true);
-        Ok(())
+        Ok(is_full)
     }
 
     /// Part 2. Tokens can fall only if the clock goes back and no agent that saw them is there.
@@ -133,7 +150,7 @@ impl Referee {
 
     pub fn on_yes(&mut self, name: &Name, yes: Yes) -> Result<(), String> {
         self.has_recovered |= &**name == LEADER && yes.at >= CALM;
-        self.check_exclusion(name, yes)?;
+        let is_full = self.check_exclusion(name, yes)?;
         let tokens_rise = self.must_tokens_rise();
         let shares_token =
             |(other, holdings): (&Name, &BTreeMap<Token, Holding>)| other != name && holdings.contains_key(&yes.token);
@@ -141,6 +158,10 @@ impl Referee {
             return Err(format!("{name:?}: {yes:?} shares its token with another name"));
         }
         let holdings = self.holdings.entry(name.clone()).or_default();
+        // Permits that are asked for together may be told in any order.
+        let may_be_later = |other: &Yes| yes.limit > Limit::ONE && other.limit == yes.limit && other.at >= yes.asked;
+        let is_highest =
+            holdings.range(yes.token..).all(|(token, other)| *token != yes.token && may_be_later(&other.grant));
         match holdings.get(&yes.token) {
             Some(Holding { promises, has_ended: false, .. })
                 if yes.is_renewed && promises[0].agent == yes.agent && yes.at <= promises[0].until + ROUNDING =>
@@ -148,19 +169,23 @@ impl Referee {
                 self.holding(name, yes.token).promises[0] = yes;
                 return Ok(());
             }
-            _ if tokens_rise && holdings.last_key_value().is_some_and(|(last, _)| *last >= yes.token) => {
+            _ if tokens_rise && !is_highest => {
                 return Err(format!("{name:?}: {yes:?} is not above all earlier tokens"));
             }
             _ => {}
         }
-        holdings.insert(yes.token, Holding { promises: vec![yes], has_ended: false, is_revoked: false, release: None });
+        self.tally.last_permits += usize::from(is_full && yes.limit > Limit::ONE);
+        self.tally.new_limits +=
+            usize::from(holdings.values().last().is_some_and(|last| last.grant.limit != yes.limit));
+        let holding = Holding { grant: yes, promises: vec![yes], has_ended: false, is_revoked: false, release: None };
+        holdings.insert(yes.token, holding);
         self.tally.grants += 1;
         Ok(())
     }
 
     /// Whoever asks for a shorter lock can count on no more than that, even if it then hangs up.
     pub fn on_extension_asked(&mut self, name: &str, token: Token, now: Time, length: Time) {
-        for promise in &mut self.holding(name, token).promises {
+        for promise in self.holding(name, token).promises.iter_mut().filter(|promise| !promise.is_renewed) {
             promise.until = promise.until.min(now + length - length / 25);
         }
     }
@@ -169,6 +194,7 @@ impl Referee {
         if self.holding(name, yes.token).has_ended {
             return Ok(());
         }
+        let yes = Yes { limit: self.holding(name, yes.token).grant.limit, ..yes };
         self.check_exclusion(name, yes)?;
         self.holding(name, yes.token).promises.push(yes);
         self.tally.extensions += 1;
@@ -225,7 +251,9 @@ impl Referee {
 
     /// Mostly the latest, as an app would have it.
     pub fn recent_token(&self, name: &str, rng: &mut fastrand::Rng) -> Option<Token> {
-        self.holdings.get(name)?.keys().nth_back(usize::from(rng.u8(..8) == 0)).copied()
+        let holdings = self.holdings.get(name)?;
+        let among = holdings.values().next_back()?.grant.limit.get();
+        holdings.keys().nth_back(usize::from(rng.u16(..among)) + usize::from(rng.u8(..8) == 0)).copied()
     }
 
     /// Parts 3 and 4.

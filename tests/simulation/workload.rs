@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tenure::claims::replays::{Replays, RequestKey};
-use tenure::protocol::wire::{Kind, Name, Priority, Record, Wait};
+use tenure::protocol::wire::{Kind, Limit, Name, Priority, Record, Wait, semaphore_of};
 use tenure::protocol::{Acquire, AcquisitionId, Answer, Command, CommandId, Event, Grant, Loss, Ticket, Token};
 
 use crate::network::Mishap;
@@ -80,6 +80,15 @@ pub fn claim(length: Time) -> Acquire {
     Acquire::fixed(KEYS[0], span(length))
 }
 
+pub fn limit(limit: u16) -> Limit {
+    Limit::new(limit).unwrap()
+}
+
+/// The name that the referee knows a request by, and its limit.
+fn judged_as(ask: &Acquire) -> (Name, Limit) {
+    semaphore_of(&ask.name).map_or((ask.name.clone(), Limit::ONE), |(lock, limit)| (lock.into(), limit))
+}
+
 /// Every pod sends the same one, as if it were made from the date.
 fn idempotency_key(name: &str) -> RequestKey {
     RequestKey::new(name, b"today")
@@ -103,8 +112,18 @@ impl World {
     fn choose(&mut self, agent: usize) -> Option<Action> {
         let (rng, ticket) = (&mut self.rng, Wait::InLine(Ticket(self.now + 1)));
         let length = pick(rng, &LENGTHS);
+        let has_semaphore = self.agents[0].clock.offset.is_multiple_of(3); // in a third of the runs
         let leaders_may_leave = self.setup.weather == Weather::Storm && self.now < CALM - LEASE;
         Some(match rng.u8(..16) {
+            // One name takes all the requests, of both kinds, and now and then under another limit.
+            0..=6 if has_semaphore => {
+                let request = if rng.bool() { Acquire::renewed(FIXED_LOCK) } else { fixed_lock(length) };
+                let request = request.one_of(limit(pick(rng, &[1, 2, 2, 2, 2, 3])));
+                Action::Acquire(request.waiting(pick(rng, &[Wait::No, ticket])))
+            }
+            7..=9 if has_semaphore => {
+                Action::Release { name: FIXED_LOCK.into(), token: self.referee.recent_token(FIXED_LOCK, rng)? }
+            }
             0 => Action::Acquire(Acquire::renewed(HELD_LOCK).waiting(ticket)),
             1 => Action::Acquire(fixed_lock(length).waiting(ticket)),
             2 | 3 => Action::Acquire(fixed_lock(length)),
@@ -196,7 +215,7 @@ impl World {
         let agent = &mut self.agents[index];
         let Some(request) = agent.app.requests.remove(&id) else { return };
         if let Request::Acquire { ask, token: Some(token), .. } = request {
-            self.referee.on_holder_stopped(&ask.name, token);
+            self.referee.on_holder_stopped(&judged_as(&ask).0, token);
         }
         match id {
             Id::Acquisition(id) => agent.client.release(id),
@@ -266,25 +285,25 @@ impl World {
     fn yes(&self, agent: usize, grant: Grant, is_renewed: bool) -> Yes {
         let until = self.agents[agent].clock.time_of(grant.deadline);
         let is_long = !is_renewed && until > self.now + self.setup.agents[agent].lease;
-        Yes { agent, token: grant.token, at: self.now, until, is_renewed, is_long }
+        Yes { agent, token: grant.token, limit: Limit::ONE, asked: self.now, at: self.now, until, is_renewed, is_long }
     }
 
     fn on_held(&mut self, index: usize, id: Id, grant: Grant) -> Result<(), String> {
         let (now, app) = (self.moment(index), &mut self.agents[index].app);
-        let Some(Request::Acquire { ask, token, .. }) = app.requests.get_mut(&id) else { return Ok(()) };
+        let Some(Request::Acquire { ask, token, asked }) = app.requests.get_mut(&id) else { return Ok(()) };
         *token = Some(grant.token);
-        let (name, is_renewed) = (ask.name.clone(), ask.kind == Kind::Renewed);
+        let ((name, limit), asked, is_renewed) = (judged_as(ask), *asked, ask.kind == Kind::Renewed);
         if !is_renewed {
             // Its caller has the answer and goes away, which gives nothing back.
             app.requests.remove(&id);
             app.replays.remember(idempotency_key(&name), grant.token, now);
         }
-        self.referee.on_yes(&name, self.yes(index, grant, is_renewed))
+        self.referee.on_yes(&name, Yes { limit, asked, ..self.yes(index, grant, is_renewed) })
     }
 
     fn on_lost(&mut self, agent: usize, id: Id, loss: Loss) -> Result<(), String> {
         if let Some(Request::Acquire { ask, token: Some(token), .. }) = self.agents[agent].app.requests.get(&id) {
-            self.referee.on_lost(&ask.name, *token, loss)?;
+            self.referee.on_lost(&judged_as(ask).0, *token, loss)?;
         }
         self.hang_up(agent, id);
         Ok(())
@@ -296,7 +315,7 @@ impl World {
         if app.replays.token(idempotency_key(&ask.name), now) == Some(record.token) {
             self.referee.on_replay(&ask.name, record.token, index)?;
         }
-        self.referee.on_refusal(&ask.name, record.token, asked, self.now)
+        self.referee.on_refusal(&judged_as(&ask).0, record.token, asked, self.now)
     }
 
     fn on_answered(&mut self, agent: usize, id: CommandId, answer: Answer) -> Result<(), String> {

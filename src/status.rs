@@ -7,8 +7,9 @@ use crate::clock;
 use crate::election::{Leadership, Terms};
 use crate::jobs::rules::JobStatus;
 use crate::leases::ServerState;
-use crate::locks::LOCK_PREFIX;
+use crate::locks;
 use crate::protocol::Token;
+use crate::protocol::wire::Limit;
 use crate::services::Services;
 use crate::shards::rules::SetStatus;
 
@@ -69,6 +70,9 @@ pub struct HeldLocks {
 #[derive(Serialize, Deserialize)]
 pub struct HeldLock {
     pub name: String,
+    /// That of the semaphore, for a permit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
     pub token: Token,
     pub held_ms: u64,
     pub expires_in_ms: u64,
@@ -83,7 +87,8 @@ impl Services {
         let held = client.listed();
         let count = held.len();
         let oldest = held.take(LOCKS_LISTED).map(|(name, grant, since)| HeldLock {
-            name: name[LOCK_PREFIX.len()..].into(),
+            name: locks::describe(name).0.into(),
+            limit: Some(locks::describe(name).1).filter(|limit| *limit > Limit::ONE),
             token: grant.token,
             held_ms: now.since(since).as_millis() as u64,
             expires_in_ms: clock::millis_until(grant.deadline),

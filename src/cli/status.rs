@@ -107,9 +107,10 @@ fn describe(status: &Status, members: Option<&[Member]>, now: Option<Timestamp>)
         format!("  {:.0}  {}{end}", term.began, term.leader)
     }));
     lines.push(format!("Locks     {} held here", status.locks.count));
-    lines.extend(
-        status.locks.oldest.iter().map(|lock| format!("  {}{}, token {}", lock.name, age(lock.held_ms), lock.token)),
-    );
+    lines.extend(status.locks.oldest.iter().map(|lock| {
+        let share = lock.limit.map_or(String::new(), |limit| format!(" (one of {limit} permits)"));
+        format!("  {}{share}{}, token {}", lock.name, age(lock.held_ms), lock.token)
+    }));
     lines.push(format!("Shards    {} owned here", status.shards.iter().map(|set| set.owned).sum::<usize>()));
     lines.extend(status.shards.iter().map(describe_set));
     lines.push(format!("Jobs      {}", status.jobs.len()));

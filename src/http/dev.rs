@@ -10,7 +10,6 @@ use tokio::time::timeout;
 
 use super::Call;
 use super::reply::{self, Problem, Reply};
-use crate::protocol::Answer;
 use crate::services::Services;
 
 /// The leader while every pod follows.
@@ -67,16 +66,17 @@ impl Controls {
         handover.await.unwrap_or(false).ok_or_else(failure)
     }
 
-    /// Only the agent that holds a lock can end it at once.
+    /// Only the agent that holds a lock can end it at once. A semaphore loses every permit.
     pub(super) async fn lose(&self, asked: &Services, Call { name, params, .. }: Call) -> Reply {
         params.finish()?;
         let patience = asked.locks.default_patience();
-        let Answer::Held { record, .. } = asked.locks.holder(&name, patience).await.map_err(Problem::cannot_tell)?
-        else {
+        let Some(in_use) = asked.locks.in_use(&name, patience).await.map_err(Problem::cannot_tell)? else {
             return Err(Problem::new(StatusCode::CONFLICT, "nobody holds that lock"));
         };
-        let holder = self.pods.iter().find(|pod| pod.election.id == record.holder).map_or(asked, |pod| pod);
-        holder.locks.release(&name, record.token, patience).await.map_err(Problem::cannot_tell)?;
+        for record in in_use.holders.iter().map(|holder| &holder.record) {
+            let holder = self.pods.iter().find(|pod| pod.election.id == record.holder).map_or(asked, |pod| pod);
+            holder.locks.release(&name, record.token, patience).await.map_err(Problem::cannot_tell)?;
+        }
         Ok(reply::no_content())
     }
 

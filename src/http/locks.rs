@@ -1,29 +1,76 @@
-//! `/locks/{name}`.
+//! `/locks` and `/locks/{name}`.
 
 use std::time::Duration;
 
 use hyper::StatusCode;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::params::Params;
 use super::reply::{self, Problem, Reply, Response};
 use super::{Call, hold};
-use crate::locks::{Hold, LONGEST_LEASE, Locks, Refusal};
+use crate::locks::listing::{Holder, Page, Query};
+use crate::locks::{Hold, InUse, LONGEST_LEASE, Locks, Refusal, Wanted};
+use crate::protocol::wire::Limit;
 use crate::protocol::{Answer, Grant};
 use crate::{clock, text};
 
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
+const DEFAULT_PAGE: usize = 1_000;
+const LARGEST_PAGE: usize = 10_000;
 
 pub async fn holder(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply {
     let patience = params.timeout(locks.default_patience())?;
     params.finish()?;
-    let body = match locks.holder(&name, patience).await.map_err(Problem::cannot_tell)? {
-        Answer::Held { record, left } => {
-            json!({"holder": record.holder, "token": record.token, "expires_in_ms": left.as_millis() as u64})
+    let body = match locks.in_use(&name, patience).await.map_err(Problem::cannot_tell)? {
+        Some(InUse { limit, holders, .. }) => {
+            let mut body = show(&holders[0]);
+            if limit != Limit::ONE {
+                (body["limit"], body["holders"]) = (json!(limit), holders.iter().map(show).collect());
+            }
+            body
         }
-        _ => json!({"holder": null, "token": null, "expires_in_ms": null}),
+        None => json!({"holder": null, "token": null, "expires_in_ms": null}),
     };
     Ok(reply::json(StatusCode::OK, &body))
+}
+
+pub fn show(Holder { record, left }: &Holder) -> Value {
+    json!({"holder": record.holder, "token": record.token, "expires_in_ms": left.as_millis() as u64})
+}
+
+pub async fn list(locks: &Locks, call: Call) -> Reply {
+    let page = locks.list(query(call.params, locks)?).await.map_err(Problem::cannot_tell)?;
+    Ok(paged(
+        "locks",
+        page,
+        |InUse { name, limit, holders }| json!({"name": name, "limit": limit, "holders": holders.iter().map(show).collect::<Value>()}),
+    ))
+}
+
+pub fn query(mut params: Params, locks: &Locks) -> Result<Query, Problem> {
+    let count = params.parsed("count", |text| {
+        let count = text.trim().parse().ok().filter(|count| (1..=LARGEST_PAGE).contains(count));
+        count.ok_or(format!("must be a whole number from 1 to {LARGEST_PAGE}"))
+    })?;
+    let after = params.parsed("cursor", |text| from_cursor(text).ok_or("must be from the page before".into()))?;
+    let patience = params.timeout(locks.default_patience())?;
+    params.finish()?;
+    Ok(Query { after: after.unwrap_or_default(), count: count.unwrap_or(DEFAULT_PAGE), patience })
+}
+
+pub fn paged<T>(key: &str, Page { entries, next }: Page<T>, show: impl Fn(T) -> Value) -> Response {
+    let entries: Value = entries.into_iter().map(show).collect();
+    reply::json(StatusCode::OK, &json!({key: entries, "cursor": next.as_deref().map(to_cursor)}))
+}
+
+/// In hex, so that it can be put in a URL as it is.
+fn to_cursor(after: &str) -> String {
+    after.bytes().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn from_cursor(cursor: &str) -> Option<String> {
+    let bytes = (0..cursor.len()).step_by(2).map(|at| u8::from_str_radix(cursor.get(at..at + 2)?, 16).ok());
+    String::from_utf8(bytes.collect::<Option<_>>()?).ok()
 }
 
 pub async fn extend(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply {
@@ -60,16 +107,17 @@ pub async fn take(locks: &Locks, Call { name, mut params, .. }: Call) -> Reply {
     let arrival = clock::now();
     let patience = params.timeout(locks.default_patience())?;
     let (ttl, wait) = (ttl(&mut params)?, params.wait()?.unwrap_or_default());
+    let wanted = Wanted { name: &name, limit: params.parsed("limit", str::parse)?, wait, patience };
     let answer = match (ttl, params.flag("hold")?) {
         (Some(ttl), false) => {
             params.finish()?;
-            locks.take(&name, ttl, wait, patience).await.map(granted)
+            locks.take(wanted, ttl).await.map(granted)
         }
         (None, true) => {
             let lease = params.parsed("lease", |text| text::duration_within(text, SHORTEST_TTL, LONGEST_LEASE))?;
             let how = Hold { lease, is_guarded: params.flag("guarded")? };
             params.finish()?;
-            locks.hold(&name, how, wait, patience).await.map(|(lock, token)| hold::lock(lock, token, arrival))
+            locks.hold(wanted, how).await.map(|(lock, token)| hold::lock(lock, token, arrival))
         }
         _ => return Err(Problem::bad("give either ttl, such as ttl=30s, or hold=true")),
     };
@@ -82,12 +130,19 @@ fn granted(grant: Grant) -> Response {
 }
 
 /// A 409 adds the holder to `body`.
-pub fn refused(refusal: Refusal, mut body: serde_json::Value) -> Reply {
+pub fn refused(refusal: Refusal, mut body: Value) -> Reply {
     match refusal {
         Refusal::Taken(record) => {
-            body["error"] = "another caller has it".into();
+            body["error"] = match record.limit() {
+                Limit::ONE => "another caller has it".into(),
+                limit => format!("other callers have it, as a semaphore with limit={limit}").into(),
+            };
             body["holder"] = (*record.holder).into();
             Ok(reply::json(StatusCode::CONFLICT, &body))
+        }
+        Refusal::OtherLimit(limit) => {
+            let error = format!("the name is in use with limit={limit}, which stands until its last holder is gone");
+            Ok(reply::json(StatusCode::UNPROCESSABLE_ENTITY, &json!({"error": error, "limit": limit})))
         }
         Refusal::CannotTell(why) => Err(Problem::cannot_tell(why)),
         Refusal::Full => Err(Problem::new(

@@ -7,12 +7,13 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::Call;
-use super::locks::refused;
+use super::locks::{paged, query, refused, show};
 use super::params::Params;
 use super::reply::{self, Problem, Reply};
 use crate::claims::{self, ClaimKind, Claimed, Claims, let_ready_pods_go_first};
 use crate::election::Reason;
 use crate::leases::Undecided;
+use crate::locks::Locks;
 use crate::protocol::Answer;
 use crate::schedule::{Cron, Schedule};
 use crate::services::Services;
@@ -89,6 +90,21 @@ fn occasion(params: &mut Params) -> Result<ClaimKind, Problem> {
         }
         _ => Err(Problem::bad("give exactly one of cron, every and key")),
     }
+}
+
+pub async fn list(locks: &Locks, Call { name: job, params, .. }: Call) -> Reply {
+    let prefix = format!("{}{job}\t", claims::PREFIX);
+    let page = locks.lister().list(&prefix, query(params, locks)?).await.map_err(Problem::cannot_tell)?;
+    Ok(paged("claims", page, |(name, holder)| {
+        let mut claim = show(&holder);
+        // The names that `ClaimKind::ask` gives.
+        match name[prefix.len()..].split_once('\t') {
+            Some(("at", slot)) => claim["slot"] = slot.into(),
+            Some((_, key)) => claim["key"] = key.into(),
+            None => claim["every"] = text::show(holder.record.length).into(),
+        }
+        claim
+    }))
 }
 
 pub async fn give_back(claims: &Claims, Call { name: job, mut params, .. }: Call) -> Reply {

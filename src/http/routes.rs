@@ -19,8 +19,10 @@ const ROUTES: &[Route] = &[
     route("POST",   "/leader/resign",   APP,  |api, call| Box::pin(leader::resign(&api.services.election, call))),
     route("POST",   "/leader/transfer", APP,  |api, call| Box::pin(leader::transfer(&api.services.election, call))),
     route("POST",   "/leader/hold",     APP,  |api, call| Box::pin(hold::leadership(&api.services.election, call))),
+    route("GET",    "/once/{name}",     APP,  |api, call| Box::pin(once::list(&api.services.locks, call))),
     route("POST",   "/once/{name}",     APP,  |api, call| Box::pin(once::claim(&api.services, call))),
     route("DELETE", "/once/{name}",     APP,  |api, call| Box::pin(once::give_back(&api.services.claims, call))),
+    route("GET",    "/locks",           APP,  |api, call| Box::pin(locks::list(&api.services.locks, call))),
     route("GET",    "/locks/{name}",    APP,  |api, call| Box::pin(locks::holder(&api.services.locks, call))),
     route("POST",   "/locks/{name}",    APP,  |api, call| Box::pin(locks::take(&api.services.locks, call))),
     route("PUT",    "/locks/{name}",    APP,  |api, call| Box::pin(locks::extend(&api.services.locks, call))),
@@ -117,7 +119,9 @@ mod tests {
 
     #[test]
     fn a_wrong_method_is_told_all_the_right_ones() {
-        for (path, expected) in [("/locks/a/b", "GET, POST, PUT, DELETE"), ("/once/", "POST, DELETE"), ("/", "GET")] {
+        for (path, expected) in
+            [("/locks/a/b", "GET, POST, PUT, DELETE"), ("/once/", "GET, POST, DELETE"), ("/", "GET")]
+        {
             assert!(matches!(find(Port::App, "PATCH", path), Lookup::WrongMethod { allowed } if allowed == expected));
         }
         assert!(matches!(find(Port::App, "PATCH", "/once"), Lookup::NoSuchPath));

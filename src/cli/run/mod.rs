@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::local::LocalAgent;
 use crate::claims::LONGEST_TIMEOUT;
 use crate::process::{Children, Failure, Signals};
+use crate::protocol::wire::Limit;
 use crate::text;
 
 /// Allows for the agent being frozen, on top of the time that it was told to wait.
@@ -23,6 +24,8 @@ Examples:
     tenure run -- ./consumer
   Wait for a lock, keep it through a Redis outage, and start only after a success:
     tenure run --lock migrate --wait 5m --lease 1m -- ./migrate && ./server
+  Run at most three at a time, across all pods:
+    tenure run --lock export --limit 3 --wait 1h -- ./export
   From the crontab of every pod, run on one of them:
     0 3 * * * tenure run --once report --cron '0 3 * * *' -- ./report
   Keep a pipe or redirection inside the command, or the pods that skip will run it too:
@@ -35,7 +38,7 @@ Exit codes:
   The command's  It ran
   0              Skipped: another pod has the claim, or this one is on standby
   75             The lock is busy or was lost, or the agent cannot tell
-  2              Wrong arguments
+  2              Wrong arguments, or the lock is in use with another --limit
   126, 127       The command cannot be run, or was not found
   128 + N        Signal N came before the command started";
 
@@ -46,6 +49,9 @@ pub struct Options {
     /// Hold this lock around the command, in place of leading
     #[arg(long, value_name = "NAME", value_parser = text::name)]
     lock: Option<String>,
+    /// Let up to this many hold the lock at once [default: 1]
+    #[arg(long, value_name = "N", requires = "lock")]
+    limit: Option<Limit>,
     /// How long to wait for the lock [default: not at all]
     #[arg(long, value_name = "DURATION", requires = "lock", value_parser = text::duration)]
     wait: Option<Duration>,

@@ -13,6 +13,7 @@ use crate::cli::USAGE_ERROR;
 use crate::cli::local::{complaint, named_path, read};
 use crate::crontab::{Machine, ThisMachine};
 use crate::process::{Children, Failure, Holding, Signals};
+use crate::protocol::wire::Limit;
 use crate::schedule::Cron;
 use crate::{clock, text};
 
@@ -142,6 +143,7 @@ async fn lock(options: &Options, name: &str) -> Result<Holding, Refusal> {
     let mut params = vec![("hold", "true".into()), ("guarded", "true".into()), ("wait", text::show(wait))];
     params.push(("timeout", text::show(options.timeout)));
     params.extend(options.lease.map(|lease| ("lease", text::show(lease))));
+    params.extend(options.limit.map(|limit| ("limit", limit.to_string())));
     let taking = async {
         let opened = options.agent.open(Method::POST, &named_path("/locks", name), &params).await;
         let (response, connection) = opened.map_err(try_again)?;
@@ -150,7 +152,10 @@ async fn lock(options: &Options, name: &str) -> Result<Holding, Refusal> {
             return holding.ok_or_else(|| try_again("the lock was lost before the command started".into()).into());
         }
         Err(match read(response).await.map_err(try_again)? {
-            (StatusCode::CONFLICT, body) => Refusal::Busy(format!("{} holds the lock {name}", holder(&body))),
+            (StatusCode::CONFLICT, body) => Refusal::Busy(match options.limit {
+                None | Some(Limit::ONE) => format!("{} holds the lock {name}", holder(&body)),
+                Some(limit) => format!("all {limit} permits of {name} are taken"),
+            }),
             (status, body) => failure(status, &body).into(),
         })
     };
@@ -163,6 +168,7 @@ fn holder(body: &Value) -> &str {
 }
 
 fn failure(status: StatusCode, body: &Value) -> Failure {
-    let code = if status == StatusCode::BAD_REQUEST { USAGE_ERROR } else { TRY_AGAIN };
+    let is_misuse = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);
+    let code = if is_misuse { USAGE_ERROR } else { TRY_AGAIN };
     Failure { code, message: complaint(status, body) }
 }

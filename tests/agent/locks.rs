@@ -1,6 +1,8 @@
 //! `/locks`.
 
+mod listing;
 mod long;
+mod semaphores;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};

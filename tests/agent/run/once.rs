@@ -56,6 +56,24 @@ fn a_busy_lock_exits_75_and_a_claim_for_another_pod_0() {
 }
 
 #[test]
+fn a_limit_lets_that_many_commands_run_and_another_limit_is_a_usage_error() {
+    let redis = Redis::start();
+    let agent = Agent::start("a", &redis.url());
+    let mut running = [(); 2].map(|()| Process::spawn(&mut run(&agent, "--lock db --limit 2", &["sleep", "60"])));
+    until("both to run", || agent.status()["locks"]["count"] == 2);
+    assert_eq!(echo(&agent, "--lock db --limit 2"), (75, "tenure: not run, as all 2 permits of db are taken\n".into()));
+    let (code, text) = echo(&agent, "--lock db --limit 3 --wait 1m");
+    assert!(code == 2 && text.contains("in use with limit=2"), "{code} {text}");
+    for wrong in ["--limit 2", "--lock db --limit 0", "--lock db --limit 257"] {
+        assert_eq!(echo(&agent, wrong).0, 2, "{wrong}");
+    }
+    running[0].signal(Signal::TERM);
+    assert_eq!(echo(&agent, "--lock db --limit 2 --wait 1m -q"), ran());
+    running[1].signal(Signal::TERM);
+    running.iter_mut().for_each(|command| _ = command.exit());
+}
+
+#[test]
 fn a_claim_is_spent_only_on_a_command_that_started() {
     let redis = Redis::start();
     let agent = Agent::start("a", &redis.url());

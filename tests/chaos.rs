@@ -5,6 +5,8 @@
 
 mod support;
 
+use std::ops::Range;
+use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -27,6 +29,8 @@ const TOPOLOGIES: &str = "single,quorum,sentinel,cluster";
 /// These floors leave room for an unlucky run of faults on a slow machine.
 const FEWEST_LOCKS_A_MINUTE: usize = 100;
 const FEWEST_CLAIMS_A_MINUTE: usize = 30;
+/// Two callers on each agent compete for these.
+const PERMITS: usize = 2;
 
 enum Servers {
     /// With each agent's relay to each server.
@@ -139,10 +143,41 @@ fn freeze(process: &support::Process, span: Duration) {
     process.signal(Signal::CONT);
 }
 
+/// When each permit of one semaphore was certainly held.
+#[derive(Default)]
+struct Semaphore(Mutex<Vec<Range<Instant>>>);
+
+impl Semaphore {
+    /// Takes a permit with `hold` or `ttl`, and uses it for a moment or for as long as its first answer allows.
+    fn use_briefly(&self, port: u16, holds: bool) -> Option<()> {
+        let (mut client, asked) = (Client::connect(port).ok()?, Instant::now());
+        let kind = if holds { "hold=true" } else { "ttl=1800ms" };
+        let answer =
+            client.ask(&format!("POST /locks/permits?limit={PERMITS}&{kind}&wait=500ms&timeout=500ms")).ok()?;
+        let token = (answer.status == 200).then(|| answer.token())?;
+        let safe_for =
+            if holds { client.next()?["until_ms"].as_u64()? } else { answer.json["expires_in_ms"].as_u64()? };
+        let heard = Instant::now();
+        sleep(Duration::from_millis(100));
+        self.0.lock().unwrap().push(heard..Instant::now().min(asked + Duration::from_millis(safe_for)));
+        if !holds {
+            client.ask(&format!("DELETE /locks/permits?token={token}")).ok()?;
+        }
+        Some(())
+    }
+
+    /// How many were held as each was granted, itself included.
+    fn holders(&self) -> Vec<usize> {
+        let spans = self.0.lock().unwrap();
+        spans.iter().map(|span| spans.iter().filter(|other| other.contains(&span.start)).count()).collect()
+    }
+}
+
 /// What callers were granted. Their leases are no longer than the agents', so no fault excuses an overlap.
 #[derive(Default)]
 struct Work {
     lock: SharedLock,
+    semaphore: Semaphore,
     claims: Claims,
 }
 
@@ -164,6 +199,8 @@ struct Report<'a> {
     faults: usize,
     terms: usize,
     locks: usize,
+    /// Those that filled the semaphore.
+    permits: usize,
     claims: usize,
     overlaps: usize,
     longest_gap: Duration,
@@ -210,6 +247,14 @@ fn storm(topology: &str, seed: u64, length: Duration) -> Report<'_> {
                     sleep(Duration::from_millis(20));
                 }
             });
+            for holds in [true, false] {
+                scope.spawn(move || {
+                    while start.elapsed() < length {
+                        work.semaphore.use_briefly(port, holds);
+                        sleep(Duration::from_millis(20));
+                    }
+                });
+            }
         }
         while start.elapsed() < length {
             let (span, leader) =
@@ -236,19 +281,22 @@ fn storm(topology: &str, seed: u64, length: Duration) -> Report<'_> {
         .values()
         .zip(terms.spans.values().skip(1))
         .map(|(one, next)| next.first_heard.saturating_duration_since(one.last_asked));
-    let overlaps = (terms.overlapping(), work.lock.overlapping(), work.claims.repeated());
+    let holders = work.semaphore.holders();
+    let excess = holders.iter().filter(|count| **count > PERMITS).count();
+    let overlaps = (terms.overlapping(), work.lock.overlapping(), work.claims.repeated(), excess);
     let report = Report {
         topology,
         faults: faults.len(),
         terms: terms.spans.len(),
         locks: work.lock.grants(),
+        permits: holders.iter().filter(|count| **count == PERMITS).count(),
         claims: work.claims.granted(),
-        overlaps: overlaps.0.len() + overlaps.1.len() + overlaps.2.len(),
+        overlaps: overlaps.0.len() + overlaps.1.len() + overlaps.2.len() + excess,
         longest_gap: gaps.max().unwrap_or_default(),
         runs: catch_up(&runs, Timestamp::now()),
     };
     if !report.kept_the_promise() {
-        println!("{topology}: overlapping terms, locks and claims {overlaps:?}, {:?}", report.runs);
+        println!("{topology}: overlapping terms, locks, claims and permits {overlaps:?}, {:?}", report.runs);
         keep_story(topology, seed, faults, &agents);
     }
     report
@@ -263,12 +311,12 @@ fn main() {
     let length = Duration::from_secs(seconds);
     let reports = together(topologies.split(',').zip(seed..), |(topology, seed)| storm(topology, seed, length));
     println!(
-        "| Topology | Faults | Terms | Locks | Claims | Overlaps | Longest without a leader |\n|{}",
-        " --- |".repeat(7)
+        "| Topology | Faults | Terms | Locks | Last permits | Claims | Overlaps | Longest without a leader |\n|{}",
+        " --- |".repeat(8)
     );
-    for Report { topology, faults, terms, locks, claims, overlaps, longest_gap, .. } in &reports {
+    for Report { topology, faults, terms, locks, permits, claims, overlaps, longest_gap, .. } in &reports {
         let gap = longest_gap.as_secs_f64();
-        println!("| {topology} | {faults} | {terms} | {locks} | {claims} | {overlaps} | {gap:.1} s |");
+        println!("| {topology} | {faults} | {terms} | {locks} | {permits} | {claims} | {overlaps} | {gap:.1} s |");
     }
     println!(
         "\n| Topology | Scheduled times | Succeeded | Starts | Excess starts | Overlaps |\n|{}",
@@ -281,7 +329,8 @@ fn main() {
     assert!(reports.iter().all(Report::kept_the_promise), "the promise was broken");
     let fewest_locks = seconds as usize * FEWEST_LOCKS_A_MINUTE / 60;
     let fewest_claims = seconds as usize * FEWEST_CLAIMS_A_MINUTE / 60;
-    for Report { topology, locks, claims, .. } in reports {
+    for Report { topology, locks, permits, claims, .. } in reports {
+        assert!(permits >= fewest_locks, "{topology} filled its semaphore only {permits} times");
         assert!(locks >= fewest_locks, "{topology} granted {locks} locks; it takes {fewest_locks} to show anything");
         assert!(
             claims >= fewest_claims,

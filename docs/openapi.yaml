@@ -108,6 +108,32 @@ paths:
     parameters:
       - {name: job, in: path, required: true, schema: {type: string, maxLength: 256}}
       - {$ref: "#/components/parameters/timeout"}
+    get:
+      summary: A job's live claims
+      parameters: [{$ref: "#/components/parameters/count"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page, in order of name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [claims, cursor]
+                additionalProperties: false
+                properties:
+                  cursor: {type: [string, "null"], description: Null on the last page.}
+                  claims:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/Holder"
+                      unevaluatedProperties: false
+                      oneOf: [{required: [slot]}, {required: [every]}, {required: [key]}]
+                      properties:
+                        slot: {$ref: "#/components/schemas/Time"}
+                        every: {$ref: "#/components/schemas/Duration"}
+                        key: {type: string}
+        "400": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
     post:
       summary: Claim a scheduled time, a period or a key
       parameters:
@@ -145,12 +171,42 @@ paths:
         "400": {$ref: "#/components/responses/Problem"}
         "409": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Problem"}
+  /locks:
+    get:
+      summary: The group's locks and semaphores that are held
+      parameters:
+        - {$ref: "#/components/parameters/count"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/timeout"}
+      responses:
+        "200":
+          description: A page, in order of name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [locks, cursor]
+                additionalProperties: false
+                properties:
+                  cursor: {type: [string, "null"], description: Null on the last page.}
+                  locks:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, limit, holders]
+                      additionalProperties: false
+                      properties:
+                        name: {type: string}
+                        limit: {$ref: "#/components/schemas/Limit"}
+                        holders: {$ref: "#/components/schemas/Holders"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
   /locks/{name}:
     parameters:
       - {name: name, in: path, required: true, schema: {type: string, maxLength: 256}}
       - {$ref: "#/components/parameters/timeout"}
     post:
-      summary: Take a lock
+      summary: Take a lock, or one of a semaphore's permits
       parameters:
         - {$ref: "#/components/parameters/ttl"}
         - {$ref: "#/components/parameters/wait"}
@@ -160,6 +216,7 @@ paths:
           description: With hold, how long it lasts while Redis is away. At most 24h, and by default the agent's lease.
           schema: {$ref: "#/components/schemas/Duration"}
         - {name: guarded, in: query, schema: {type: boolean}}
+        - {name: limit, in: query, description: How many may hold it at once., schema: {$ref: "#/components/schemas/Limit"}}
       responses:
         "200":
           description: With ttl, the grant. With hold, a line at each renewal and one at a loss.
@@ -169,6 +226,15 @@ paths:
             application/x-ndjson: {schema: {$ref: "#/components/schemas/Line"}}
         "400": {$ref: "#/components/responses/Problem"}
         "409": {$ref: "#/components/responses/Taken"}
+        "422":
+          description: The name is in use with another limit.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [error, limit]
+                additionalProperties: false
+                properties: {error: {type: string}, limit: {$ref: "#/components/schemas/Limit"}}
         "503": {$ref: "#/components/responses/Problem"}
         "507": {$ref: "#/components/responses/Problem"}
     put:
@@ -195,7 +261,7 @@ paths:
       summary: Who holds a lock
       responses:
         "200":
-          description: All null if it is free.
+          description: All null if it is free. A semaphore shows its oldest holder, and adds its limit and all holders.
           content:
             application/json:
               schema:
@@ -206,6 +272,8 @@ paths:
                   holder: {type: [string, "null"]}
                   token: {type: [integer, "null"]}
                   expires_in_ms: {type: [integer, "null"]}
+                  limit: {$ref: "#/components/schemas/Limit"}
+                  holders: {$ref: "#/components/schemas/Holders"}
         "503": {$ref: "#/components/responses/Problem"}
   /jobs:
     get:
@@ -374,6 +442,8 @@ paths:
     get: {summary: Prometheus metrics, responses: {"200": {$ref: "#/components/responses/Text"}}}
 components:
   parameters:
+    count: {name: count, in: query, description: The most on a page., schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
+    cursor: {name: cursor, in: query, description: From the page before., schema: {type: string}}
     wait: {name: wait, in: query, schema: {$ref: "#/components/schemas/Duration"}}
     ttl: {name: ttl, in: query, schema: {$ref: "#/components/schemas/Duration"}}
     timeout: {name: timeout, in: query, schema: {$ref: "#/components/schemas/Duration"}}
@@ -437,6 +507,19 @@ components:
     Duration: {type: string, examples: [500ms, 5s, 1h30m]}
     Time: {type: string, format: date-time}
     Token: {type: integer, minimum: 1, maximum: 9007199254740991}
+    Limit: {type: integer, minimum: 1, maximum: 256}
+    Holder:
+      type: object
+      required: [holder, token, expires_in_ms]
+      properties:
+        holder: {type: string}
+        token: {$ref: "#/components/schemas/Token"}
+        expires_in_ms: {type: integer}
+    Holders:
+      type: array
+      description: The oldest is first.
+      minItems: 1
+      items: {$ref: "#/components/schemas/Holder", unevaluatedProperties: false}
     Reason:
       enum: [shutting_down, standby, not_ready, app_down, resigned, redis_unreachable, follower, hold_back, electing]
     Leadership:
@@ -568,7 +651,12 @@ components:
               type: array
               items:
                 additionalProperties: false
-                properties: {name: {type: string}, token: {type: integer}, held_ms: {type: integer}, expires_in_ms: {type: integer}}
+                properties:
+                  name: {type: string}
+                  limit: {$ref: "#/components/schemas/Limit", description: Only for a permit.}
+                  token: {type: integer}
+                  held_ms: {type: integer}
+                  expires_in_ms: {type: integer}
         jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
         clock_error_seconds: {type: [integer, "null"], description: Set while this pod's clock keeps it from taking runs.}
         config_error: {type: [string, "null"]}

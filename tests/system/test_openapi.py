@@ -86,6 +86,21 @@ def ask_about_jobs(checker: Checker, agent: Agent) -> None:
     eventually("its removal", lambda: agent.ask("GET /jobs/w")[0] == 404)
 
 
+def ask_about_semaphores_and_listings(checker: Checker, agent: Agent) -> None:
+    ask = checker.ask
+    for status in [200, 200, 409]:
+        ask(agent, "POST /locks/api?ttl=1m&limit=2", status)
+    assert ask(agent, "POST /locks/api?hold=true&limit=3", 422)["limit"] == 2
+    assert len(ask(agent, "GET /locks/api", 200)["holders"]) == 2
+    assert 2 in [lock.get("limit") for lock in ask(agent, "GET /status", 200)["locks"]["oldest"]]
+    for kind in ["cron=@yearly", "every=1h", "key=k"]:
+        ask(agent, f"POST /once/listed?{kind}", 200)
+    for path, key in [("/locks", "locks"), ("/once/listed", "claims")]:
+        cursor = ask(agent, f"GET {path}?count=1", 200)["cursor"]
+        assert ask(agent, f"GET {path}?cursor={cursor}", 200)[key]
+        ask(agent, f"GET {path}?count=0", 400)
+
+
 def ask_about_standby(checker: Checker, agent: Agent) -> None:
     ask = checker.ask
     assert ask(agent, "POST /standby", 200) == {"standby": True}
@@ -134,6 +149,7 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
     eventually("a run", lambda: first.ask("GET /status")[1]["jobs"][0]["last_success"])
     ask(first, "GET /status", 200)
     ask_about_jobs(checker, first)
+    ask_about_semaphores_and_listings(checker, first)
     ask(second, "POST /once/job?cron=@yearly&timeZone=UTC", 409)
     for replayed in [False, True]:
         answer = ask(first, "POST /once/mail?key=k&keep=1m", 200, None, **{"Idempotency-Key": "retry"})
@@ -177,6 +193,8 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
         "PUT /locks/a?token=1",
         "DELETE /locks/a?token=1",
         "GET /locks/a?",
+        "GET /locks?",
+        "GET /once/a?",
     ]:
         ask(first, f"{line}&timeout=100ms", 503)
 

@@ -657,6 +657,18 @@ components:
                   token: {type: integer}
                   held_ms: {type: integer}
                   expires_in_ms: {type: integer}
+        shards:
+          type: array
+          items:
+            additionalProperties: false
+            properties:
+              name: {type: string}
+              count: {type: integer, description: The one in force.}
+              owned: {type: integer}
+              unowned: {type: integer, description: How many no pod of the group owns.}
+              callers: {type: integer}
+              refused: {type: boolean, description: A caller here asks for another count.}
+              taken: {type: integer, description: How many shards this pod has been given in all.}
         jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
         clock_error_seconds: {type: [integer, "null"], description: Set while this pod's clock keeps it from taking runs.}
         config_error: {type: [string, "null"]}

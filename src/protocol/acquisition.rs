@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::ack::Ack;
 use super::ids::{Owner, Ticket, Token};
-use super::permits::PermitSearch;
+use super::permits::{Finding, PermitSearch};
 use super::quorum::Quorum;
 use super::time::{Moment, Timing};
-use super::wire::{Attempt, Kind, Limit, Name, Op, Permit, Priority, Record, Wait, semaphore_of};
+use super::wire::{Attempt, Kind, Limit, Name, Op, Priority, Record, Wait, semaphore_of};
 
 /// A request for a lease, with all the policy that goes with it.
 #[derive(Clone, Debug)]
@@ -216,10 +216,10 @@ impl Acquisition {
         self.votes.iter().filter(|server| matches(&server.vote)).count()
     }
 
-    /// Takes the permit that `server` has just voted for. Only votes for the agreed one count. Rule 15.
-    pub fn on_offer(&mut self, server: usize, offer: Permit, quorum: Quorum) {
-        let search = self.search.as_mut().expect("only a semaphore offers permits");
-        search.on_offer(server, offer, quorum);
+    /// Follows `server`'s vote on a semaphore. Only votes for the agreed permit count. Rule 15.
+    pub fn on_finding(&mut self, server: usize, finding: Finding, quorum: Quorum) {
+        let search = self.search.as_mut().expect("only a semaphore is surveyed");
+        search.on_finding(server, finding, quorum);
         self.name = search.name();
         for (server, voter) in self.votes.iter_mut().enumerate() {
             if search.is_outvoted(server) && voter.ack().is_some() {
@@ -228,9 +228,10 @@ impl Acquisition {
         }
     }
 
-    /// Whether `server` may still keep this request's place in a semaphore's line, which an offer ends.
-    pub fn may_keep_place(&self, server: usize) -> bool {
-        self.request.ticket().is_some() && self.search.as_ref().is_some_and(|search| !search.has_offered(server))
+    /// On how many servers rivals may have met this attempt as the holder of one lease.
+    pub fn most_stored(&self) -> usize {
+        let may_hold = self.votes.iter().filter(|server| server.may_hold != MayHold::No).count();
+        may_hold.saturating_sub(self.search.as_ref().map_or(0, PermitSearch::scattered))
     }
 
     pub fn forget_votes(&mut self) {
@@ -276,7 +277,7 @@ impl Acquisition {
                 None => Verdict::Confirm(token),
             };
         }
-        if let Some(taken) = self.taken(quorum) {
+        if let Some(taken) = self.taken(quorum).or_else(|| self.search.as_ref()?.all_taken(quorum)) {
             return taken;
         }
         if quorum.rules_out_majority(self.count(|vote| matches!(vote, Vote::Full))) {

@@ -80,7 +80,7 @@ impl Response {
             Outcome::Gone => Self::Gone,
             Outcome::Done | Outcome::Buried(_) => Self::Done,
             Outcome::Unsure => Self::Unsure,
-            Outcome::Full | Outcome::Copied(_) | Outcome::Register { .. } => {
+            Outcome::Full | Outcome::Survey(_) | Outcome::Copied(_) | Outcome::Register { .. } => {
                 unreachable!("no command gets {outcome:?}")
             }
         }

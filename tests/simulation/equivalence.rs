@@ -165,8 +165,10 @@ fn the_store_answers_as_a_real_server_does() {
             );
             for (op, outcome) in request.ops.iter().zip(&expected.0.outcomes) {
                 kinds.insert((discriminant(op), discriminant(outcome)));
-                if let (Op::Acquire { .. }, Outcome::Yours(record) | Outcome::Permit(_, record)) = (op, outcome) {
-                    tokens.push(record.token);
+                match (op, outcome) {
+                    (Op::Acquire { .. }, Outcome::Yours(record)) => tokens.push(record.token),
+                    (_, Outcome::Survey(survey)) => tokens.extend(survey.offer.iter().map(|(_, record)| record.token)),
+                    _ => {}
                 }
             }
             last = Some(expected.0);

@@ -59,6 +59,7 @@ fn the_promise_holds_for_every_seed() {
     );
     if seeds >= 100 {
         assert!(grants > 5 * seeds && extensions > seeds / 2, "too little was granted to prove anything");
+        assert!(total(|tally| tally.last_permits) > seeds / 4 && total(|tally| tally.new_limits) > seeds / 10);
         assert!(replays > 0 && full > 0 && excused < grants / 100);
     }
 }

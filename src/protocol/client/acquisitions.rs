@@ -5,7 +5,7 @@ use super::{Event, FIRST_PAUSE, LeaseClient};
 use crate::protocol::acquisition::{Acquire, Acquisition, Grant, Loss, MayHold, Phase, Verdict, Vote};
 use crate::protocol::ids::{AcquisitionId, Owner, Ticket, Token};
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{Announce, Kind, Op, Priority, State, Wait};
+use crate::protocol::wire::{Announce, Kind, Op, Priority, State, Wait, semaphore_of};
 
 impl LeaseClient {
     pub fn acquire(&mut self, now: Moment, request: Acquire) -> AcquisitionId {
@@ -82,8 +82,7 @@ impl LeaseClient {
     /// Rule 2: releases the present attempt wherever it may be stored, and forgets its votes.
     fn give_back(&mut self, id: AcquisitionId, ticket: Option<Ticket>) {
         let acquisition = self.acquisitions.get_mut(&id).expect("the acquisition has not ended");
-        let holders = acquisition.votes.iter().filter(|server| server.may_hold != MayHold::No).count();
-        let announce = if acquisition.grant().is_none() && !self.quorum.is_majority(holders) {
+        let announce = if acquisition.grant().is_none() && !self.quorum.is_majority(acquisition.most_stored()) {
             // Losers that woke each other would take turns on a free server for ever.
             Announce::Never
         } else if acquisition.request.priority == Priority::First {
@@ -217,7 +216,7 @@ impl LeaseClient {
     fn win(&mut self, now: Moment, id: AcquisitionId, grant: Grant) {
         assert!(now < grant.deadline, "a grant is made before its deadline");
         self.events.push_back(Event::Held(id, grant));
-        self.give_up_places(id);
+        self.give_up_place(id);
         if self.acquisitions[&id].request.kind != Kind::Renewed {
             let acquisition = self.remove_acquisition(id);
             return self.keep_granted(now, id, acquisition, grant);
@@ -234,17 +233,15 @@ impl LeaseClient {
         self.index(id, grant.token, now, acquisition.request.is_listed);
     }
 
-    /// A server that was outvoted would go on keeping a permit for the winner.
-    fn give_up_places(&mut self, id: AcquisitionId) {
-        for server in 0..self.quorum.servers {
-            let acquisition = &self.acquisitions[&id];
-            if acquisition.may_keep_place(server) {
-                let (name, ticket) = (acquisition.name.clone(), acquisition.request.ticket());
-                // An owner that holds nothing.
-                let owner = Owner(self.random_id());
-                let withdrawal = Op::Release { name, owner, ticket, announce: Announce::Never, fixed_length: None };
-                self.links[server].outbox.give_back(withdrawal);
-            }
+    /// A quorum's servers keep a waiter's place in a semaphore's line, as none can tell that it has won.
+    fn give_up_place(&mut self, id: AcquisitionId) {
+        let Acquisition { name, request, .. } = &self.acquisitions[&id];
+        let (name, ticket) = (name.clone(), request.ticket());
+        if self.quorum.servers > 1 && ticket.is_some() && semaphore_of(&name).is_some() {
+            // An owner that holds nothing.
+            let owner = Owner(self.random_id());
+            let withdrawal = Op::Release { name, owner, ticket, announce: Announce::Never, fixed_length: None };
+            self.links.iter_mut().for_each(|link| link.outbox.give_back(withdrawal.clone()));
         }
     }
 

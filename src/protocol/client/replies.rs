@@ -8,8 +8,9 @@ use crate::protocol::epoch::Continuity;
 use crate::protocol::ids::{AcquisitionId, Owner};
 use crate::protocol::link::{Call, MemberUpdate, Sent};
 use crate::protocol::outbox::Access;
+use crate::protocol::permits::Finding;
 use crate::protocol::time::Moment;
-use crate::protocol::wire::{Outcome, Priority, Record, Reply, State};
+use crate::protocol::wire::{Outcome, Priority, Record, Reply, State, Survey};
 
 impl LeaseClient {
     pub fn on_reply(&mut self, server: usize, now: Moment, reply: Reply) {
@@ -139,9 +140,15 @@ impl LeaseClient {
         if !self.acquisitions.get(&id).is_some_and(|acquisition| is_current(acquisition, owner)) {
             return;
         }
-        let offer = if let Outcome::Permit(permit, _) = outcome { Some(permit) } else { None };
+        let mut finding = None;
         let vote = match outcome {
-            Outcome::Yours(record) | Outcome::Permit(_, record) => Vote::Ack(Ack::new(&record, exchange, self.timing)),
+            Outcome::Survey(survey) => {
+                let Survey { owners, first_to_end, offer } = *survey;
+                let first_to_end = first_to_end.map_or(Vote::Silent, |record| self.taken(server, exchange, id, record));
+                finding = Some(Finding { owners, first_to_end, offer: offer.as_ref().map(|(permit, _)| *permit) });
+                offer.map_or(Vote::Unsure, |(_, record)| Vote::Ack(Ack::new(&record, exchange, self.timing)))
+            }
+            Outcome::Yours(record) => Vote::Ack(Ack::new(&record, exchange, self.timing)),
             Outcome::Taken(record) if record.state == State::Reserved => Vote::Unsure,
             Outcome::Taken(record) => self.taken(server, exchange, id, record),
             Outcome::Gone => Vote::Gone,
@@ -158,8 +165,8 @@ impl LeaseClient {
             voter.may_hold = if has_stored_it { MayHold::Yes } else { MayHold::No };
         }
         voter.vote = vote;
-        if let Some(offer) = offer {
-            acquisition.on_offer(server, offer, quorum);
+        if let Some(finding) = finding {
+            acquisition.on_finding(server, finding, quorum);
         }
         self.tally(exchange.received, id, server);
     }

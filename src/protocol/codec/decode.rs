@@ -11,7 +11,7 @@ use crate::protocol::ids::{AgentId, ExtensionId, Owner, Page, Ticket, Token};
 use crate::protocol::time::ServerTime;
 use crate::protocol::wire::{
     Copied, Cursor, Hint, HoldBack, Kind, Listed, Name, Op, Outcome, Permit, Record, Reply, Request, Roster, State,
-    Tombstone, Writer, semaphore_of,
+    Survey, Tombstone, Writer, semaphore_of,
 };
 
 /// The answer is not one that the script gives to that request.
@@ -31,10 +31,13 @@ pub fn reply(value: &Value, request: &Request) -> Result<Option<Reply>, Garbled>
 
 /// The client treats any other pair as impossible, so a server must not be able to hand it one.
 fn fits(op: &Op, outcome: &Outcome) -> bool {
-    use Outcome::{Buried, Copied, Done, Full, Gone, Listed, Members, Permit, Register, Taken, Unsure, Yours};
+    use Outcome::{Buried, Copied, Done, Full, Gone, Listed, Members, Permit, Register, Survey, Taken, Unsure, Yours};
     match op {
         Op::Acquire { attempt, .. } => match (outcome, semaphore_of(&attempt.name)) {
-            (Permit(permit, _), Some((_, limit))) => permit.limit == limit,
+            (Survey(survey), Some((_, limit))) => {
+                let is_whole = survey.owners.len() == usize::from(limit.get());
+                is_whole && survey.offer.as_ref().is_none_or(|(permit, _)| permit.limit == limit)
+            }
             (Yours(_), None) | (Taken(_) | Unsure | Full, _) => true,
             _ => false,
         },
@@ -147,12 +150,8 @@ fn outcome(value: &Value) -> Option<Outcome> {
     }
     Some(match text(value)?.split_at_checked(1)? {
         ("Y", rest) => Outcome::Yours(record(rest)?),
-        ("P", rest) => {
-            let mut parts = Parts(rest);
-            let permit = Permit { limit: parts.parse()?, number: parts.parse()? };
-            let is_in_range = (1..=permit.limit.get()).contains(&permit.number);
-            Outcome::Permit(is_in_range.then_some(permit)?, record(parts.rest())?)
-        }
+        ("P", rest) => permit(rest).map(|(permit, record)| Outcome::Permit(permit, record))?,
+        ("S", rest) => Outcome::Survey(Box::new(survey(rest)?)),
         ("T", rest) => Outcome::Taken(record(rest)?),
         ("G", _) => Outcome::Gone,
         ("U", _) => Outcome::Unsure,
@@ -166,6 +165,19 @@ fn outcome(value: &Value) -> Option<Outcome> {
         }
         _ => return None,
     })
+}
+
+fn permit(text: &str) -> Option<(Permit, Record)> {
+    let mut parts = Parts(text);
+    let permit = Permit { limit: parts.parse()?, number: parts.parse()? };
+    (1..=permit.limit.get()).contains(&permit.number).then_some((permit, record(parts.rest())?))
+}
+
+fn survey(text: &str) -> Option<Survey> {
+    let (owners, rest) = text.split_once('\n')?;
+    let (first_to_end, offer) = rest.rsplit_once('\n')?;
+    let owners = owners.split(',').map(|owner| Some(nonzero(owner.parse().ok()?).map(Owner)));
+    Some(Survey { owners: owners.collect::<Option<_>>()?, first_to_end: record(first_to_end), offer: permit(offer) })
 }
 
 fn member(line: &str) -> Option<(AgentId, Name)> {

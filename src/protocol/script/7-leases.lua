@@ -1,5 +1,5 @@
 -- The ops on one lease. wire::Op says what each is for, and wire::Outcome what the answers mean:
--- Y (yours), T (taken), G (gone), U (unsure), F (full), D (done), B (buried) and P (permit).
+-- Y (yours), T (taken), G (gone), U (unsure), F (full), D (done), B (buried), P (permit) and S (survey).
 
 local ops = {}
 

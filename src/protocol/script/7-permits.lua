@@ -55,10 +55,6 @@ function ops.semaphore(op, named, ...)
     return r and r.owner == owner and named or fields[find(read_permits(), 'owner', owner) or 0]
   end
 
-  local function with_number(i, outcome)
-    return sub(outcome, 1, 1) == 'Y' and format('P%d\t%d\t%s', limit, i, sub(outcome, 2)) or outcome
-  end
-
   ---- The placeholder. It looks like a revoked lease, which no version of the agent copies, extends or frees by token
 
   local function new_placeholder()
@@ -156,17 +152,8 @@ function ops.semaphore(op, named, ...)
 
   ---- The ops
 
-  -- The permit that is free first. Its owner stands for all of theirs, so that a majority of such refusals
-  -- agree only if each permit has a holder. Rivals that split the last permit's votes then try again.
-  local function refusal(permits)
-    local first, owners = permits[1], 0
-    for i = 1, limit do
-      first = permits[i].expires < first.expires and permits[i] or first
-      owners = owners + tonumber(sub(permits[i].owner, -12))
-    end
-    local r = decode(first.text)
-    r.owner, r.nominee = format('%d', owners), mark
-    return 'T' .. encode(r)
+  local function is_free(r, is_open)
+    return not r or (r.expires <= now and not is_taken(r, 0, is_open))
   end
 
   -- The first free permit, going round from the one named, and how many are free.
@@ -174,12 +161,26 @@ function ops.semaphore(op, named, ...)
     local first, count = nil, 0
     for step = 0, limit - 1 do
       local i = (tonumber(number) - 1 + step) % limit + 1
-      local r = permits[i]
-      if not r or (r.expires <= now and not is_taken(r, 0, is_open)) then
+      if is_free(permits[i], is_open) then
         first, count = first or i, count + 1
       end
     end
     return first, count
+  end
+
+  -- wire::Survey, but for its offer.
+  local function survey(permits)
+    local owners, first = {}, nil
+    for i = 1, limit do
+      local r = not is_free(permits[i], true) and permits[i]
+      owners[i] = r and r.owner or '0'
+      first = r and not (first and first.expires <= r.expires) and r or first
+    end
+    local shown = first and decode(first.text)
+    if shown then
+      shown.nominee = mark
+    end
+    return 'S' .. table.concat(owners, ',') .. '\n' .. (shown and encode(shown) or '') .. '\n'
   end
 
   local permit_ops = {}
@@ -195,22 +196,21 @@ function ops.semaphore(op, named, ...)
     local ahead = count_ahead(line, ticket)
     local first_free, free_count = find_free(permits, is_open)
     local chosen = find(permits, 'owner', owner) or (free_count > ahead and first_free)
-    local outcome
-    if chosen then
-      outcome = ops.acquire(fields[chosen], kind, length, owner, priority, '0', '0', age)
-    else
-      outcome = (first_free or not is_open) and 'U' or refusal(permits)
-    end
-    if sub(outcome, 1, 1) == 'Y' then
-      cover(fields[chosen])
-    elseif ticket > 0 then
+    local outcome = chosen and ops.acquire(fields[chosen], kind, length, owner, priority, '0', '0', age) or 'U'
+    local is_offered = sub(outcome, 1, 1) == 'Y'
+    -- On a quorum an offer is not yet a grant, so the waiter gives up its place itself.
+    local keeps_place = ticket > 0 and (not is_offered or request.token_step > 1)
+    if keeps_place then
       table.insert(line, ahead + 1, { ticket = ticket, expires = now + place_life })
-      had_place = true
     end
-    if had_place then
+    if keeps_place or had_place then
       save_line(line)
     end
-    return with_number(chosen, outcome)
+    if is_offered then
+      cover(fields[chosen])
+      return survey(permits) .. format('%d\t%d\t%s', limit, chosen, sub(outcome, 2))
+    end
+    return is_open and outcome == 'U' and survey(permits) or outcome
   end
 
   function permit_ops.confirm(...)
@@ -303,8 +303,9 @@ function ops.semaphore(op, named, ...)
     if sub(outcome, 1, 1) == 'Y' then
       cover(field)
       shrink(true)
+      return format('P%d\t%d\t%s', limit, i, sub(outcome, 2))
     end
-    return with_number(i, outcome)
+    return outcome
   end
 
   function permit_ops.revoke(token, owner, length)

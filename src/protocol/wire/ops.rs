@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Kind, Name, Permit, Priority, Record, Writer};
+use super::{Kind, Name, Permit, Priority, Record, Survey, Writer};
 use crate::protocol::ids::{AgentId, Epoch, ExtensionId, Owner, Page, Ticket, Token};
 
 /// One agent's try at a lease.
@@ -222,6 +222,8 @@ pub enum Outcome {
     Yours(Record),
     /// As `Yours`, and says which of a semaphore's permits it is.
     Permit(Permit, Record),
+    /// Answers a request for a permit.
+    Survey(Box<Survey>),
     Taken(Record),
     /// Nobody holds it, or not under that token.
     Gone,

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Name;
+use super::{Name, Record};
+use crate::protocol::ids::Owner;
 
 /// How many may hold a name at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +68,17 @@ impl Permit {
     pub fn places_after(self, start: Self) -> u16 {
         (self.number + self.limit.0 - start.number) % self.limit.0
     }
+}
+
+/// A semaphore as one server has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Survey {
+    /// Each permit's, before the offer.
+    pub owners: Vec<Option<Owner>>,
+    /// Of those, the record that ends first.
+    pub first_to_end: Option<Record>,
+    /// What it has stored for this attempt.
+    pub offer: Option<(Permit, Record)>,
 }
 
 /// The lock that `name` belongs to and its limit, if `name` is that of a semaphore or a permit.

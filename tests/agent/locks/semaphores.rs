@@ -247,6 +247,26 @@ fn quorum_three_majorities_do_not_make_three_holders_of_two_permits() {
     }
 }
 
+/// A server misses a grant when a rival's attempt is in its way. Here none has all three permits.
+#[test]
+fn quorum_a_semaphore_is_full_though_each_server_has_a_free_permit() {
+    let servers = [(); 3].map(|()| Redis::start());
+    let group = Group::with(2, &quorum(servers.iter().map(Redis::url)));
+    until("every server to be open", || servers.iter().all(|server| !server.group().held_back));
+    let held = [(); 3].map(|()| take(&group[0], 3));
+    until("each server to have them", || servers.iter().all(|server| fields(server, "l:api\t").len() == 3));
+    for (server, permit) in servers.iter().zip(1..) {
+        server.try_run::<()>(&["HDEL", "tenure:{test}", &format!("l:api\t3\t{permit}")]).unwrap();
+    }
+    assert_eq!((try_take(&group[1], 3), tokens(&group[1])), (409, held.into()));
+    let calls = || servers[0].info("total_commands_processed").parse::<u64>().unwrap();
+    let (before, mut waiter) = (calls(), group[1].begin("POST /locks/api?limit=3&ttl=1h&wait=1m"));
+    group[0].keeps(group.token);
+    assert!(calls() - before < 5_000, "the waiter wakes itself by giving back what it is offered");
+    assert_eq!(release(&group[0], held[0]), 204);
+    waiter.receive().unwrap().token();
+}
+
 #[test]
 fn quorum_rivals_on_a_real_network_fill_a_semaphore_and_never_overfill_it() {
     let servers = [(); 3].map(|()| Redis::start());

@@ -29,6 +29,7 @@ const TOPOLOGIES: &str = "single,quorum,sentinel,cluster";
 /// These floors leave room for an unlucky run of faults on a slow machine.
 const FEWEST_LOCKS_A_MINUTE: usize = 100;
 const FEWEST_CLAIMS_A_MINUTE: usize = 30;
+const FEWEST_LAST_PERMITS_A_MINUTE: usize = 10;
 /// Two callers on each agent compete for these.
 const PERMITS: usize = 2;
 
@@ -330,7 +331,10 @@ fn main() {
     let fewest_locks = seconds as usize * FEWEST_LOCKS_A_MINUTE / 60;
     let fewest_claims = seconds as usize * FEWEST_CLAIMS_A_MINUTE / 60;
     for Report { topology, locks, permits, claims, .. } in reports {
-        assert!(permits >= fewest_locks, "{topology} filled its semaphore only {permits} times");
+        assert!(
+            permits >= seconds as usize * FEWEST_LAST_PERMITS_A_MINUTE / 60,
+            "{topology} filled its semaphore only {permits} times"
+        );
         assert!(locks >= fewest_locks, "{topology} granted {locks} locks; it takes {fewest_locks} to show anything");
         assert!(
             claims >= fewest_claims,

@@ -207,6 +207,19 @@ fn a_released_permit_does_not_come_back_and_a_lost_reply_costs_none() {
     assert_eq!(tokens(&group[0]), [kept, next]);
 }
 
+/// As when a renewal arrives late, after the permit has run out and the name has gone to another.
+#[test]
+fn a_renewal_does_not_displace_a_later_lock() {
+    let redis = Redis::start();
+    let agent = Agent::start("a", &redis.url());
+    let (mut held, _) = hold(&agent, "limit=2");
+    let later = agent.ask("POST /locks/other?ttl=1h").token();
+    let record: String = redis.get("HGET tenure:{test} l:other");
+    redis.try_run::<()>(&["HSET", "tenure:{test}", "l:api", &record]).unwrap();
+    assert_eq!(held.next_where(|line| line["lost"] == true)["reason"], "taken");
+    assert_eq!(agent.ask("GET /locks/api").json["token"], later);
+}
+
 #[test]
 fn a_released_agent_is_kept_out_and_cannot_free_a_semaphore() {
     let redis = Redis::start();

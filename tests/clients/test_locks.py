@@ -21,6 +21,18 @@ def test_a_lock_is_refused_waited_for_and_freed_however_the_work_ends(lane: Lane
 
 
 @in_every_language
+def test_a_limit_admits_that_many_and_another_limit_is_a_mistake(lane: Lane) -> None:
+    first, second, third = lane.holder(limit=2), lane.holder(limit=2), lane.client(lane.leader)
+    assert third.ask("lock", lane.name, limit=2) == "taken"
+    third.tell("lock", lane.name, limit=3, wait=3_600_000)
+    assert "limit" in (message := third.expect("invalid")[0]) and "2" in message
+    third.tell("lock", lane.name, limit=2, wait=3_600_000)
+    assert first.ask("finish") == "released"
+    third.expect("started")
+    assert second.ask("finish") == "released"
+
+
+@in_every_language
 def test_a_lock_can_be_taken_again_as_soon_as_it_is_released(lane: Lane) -> None:
     assert lane.client().ask("cycle", lane.name, count=100) == "cycled"
 

@@ -141,9 +141,9 @@ def test_only_a_line_with_time_left_starts_work(lane: Lane) -> None:
 @in_every_language
 def test_many_shards_are_confirmed_in_few_requests_of_a_size_that_the_agent_takes(lane: Lane) -> None:
     agent, journal, client = begin(lane)
-    stream, tokens = agent.next_stream(), dict.fromkeys(range(1100), 10)
+    stream, tokens = agent.next_stream(), dict.fromkeys(range(600), 10)
     stream.send(tokens)
     journal.await_work(client, tokens)
     stream.send({})
     eventually("the confirmations", lambda: agent.confirmed() == list(tokens.items()), patience=30)
-    assert 1 < max(map(len, agent.requests)) <= 1000
+    assert 1 < max(map(len, agent.requests)) <= 500

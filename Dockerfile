@@ -4,14 +4,13 @@ ARG RUNTIME_IMAGE=scratch
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /build
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo/static.toml .cargo/
 COPY src src
 # Cargo wants the test targets that its manifest names to exist.
 COPY tests/chaos.rs tests/
 COPY tests/support/clock_shim.rs tests/support/
-# Naming the target keeps the static flag away from build scripts and macros.
-RUN target="$(rustc --print host-tuple)" \
- && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target "$target" \
- && cp "${CARGO_TARGET_DIR:-target}/$target/release/tenure" /tenure
+RUN cargo build --release --locked --config .cargo/static.toml \
+ && cp "${CARGO_TARGET_DIR:-target}/$(rustc --print host-tuple)/release/tenure" /tenure
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -77,7 +77,7 @@ chaos:
 # PARTS picks from those that `benches/run.py --help` lists.
 bench:
 	@scripts/tools.sh build redis python clients released helm bench
-	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)
+	cargo build --locked --release --config .cargo/static.toml
 	TENURE=target/$(HOST)/release/tenure PATH=$(TOOLS)/kubernetes/bin:$$PATH:/usr/sbin $(PYTHON) benches/run.py $(PARTS)
 
 image:

@@ -36,6 +36,7 @@ class App(socket.socket):
 
     def __init__(self, port: int) -> None:
         super().__init__()
+        self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.bind(("127.0.0.1", port))
         self.listen(4096)
         self.url = f"http://127.0.0.1:{port}/"

@@ -16,7 +16,7 @@ from support.http import request
 from support.lab import Lab
 
 IDLE_SECONDS, ROUNDS, ROUND_SECONDS = setting("IDLE_SECONDS", 20), setting("HTTP_ROUNDS", 5), setting("HTTP_SECONDS", 2)
-HOLDS, OPENED_AT_ONCE = setting("HOLDS", 16_000), 200
+HOLDS, OPENED_AT_ONCE = setting("HOLDS", 10_000), 200
 # The agent returns freed memory every 10 s.
 TRIM_SECONDS = 11
 NGINX = """daemon off; master_process off; pid %(folder)s/nginx.pid; error_log stderr; events {}

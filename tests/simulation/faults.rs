@@ -7,6 +7,7 @@ use tenure::protocol::wire::Hint;
 use crate::jobs::Input;
 use crate::network::Mishap;
 use crate::setup::{Weather, pick};
+use crate::shards;
 use crate::workload::Action;
 use crate::world::{CALM, Event, Happening, LEASE, Machine, STORM, Time, World};
 
@@ -150,6 +151,9 @@ impl World {
             Fault::Crash { agent, until } => self.restart_agent(agent, until),
             Fault::Exit { agent, until } if self.setup.has_jobs => {
                 self.tell(agent, self.now, Happening::Job(Input::Drain { until }))
+            }
+            Fault::Exit { agent, until } if self.setup.has_shards => {
+                self.tell(agent, self.now, Happening::Shard(shards::Input::Drain { until }))
             }
             Fault::Exit { agent, until } => self.tell(agent, self.now, Happening::Act(Action::Exit { until })),
             Fault::Snapshot { server } => self.machine(server).snapshot = self.machine(server).store.clone(),

@@ -14,6 +14,7 @@ mod jobs;
 mod network;
 mod referee;
 mod setup;
+mod shards;
 mod workload;
 mod world;
 

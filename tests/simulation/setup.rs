@@ -60,6 +60,8 @@ pub struct Setup {
     pub largest_step: i64,
     /// The apps run jobs, and take no locks or claims.
     pub has_jobs: bool,
+    /// The same for shards.
+    pub has_shards: bool,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -90,6 +92,7 @@ impl Setup {
             capacity: if rng.u8(..8) == 0 { 12 } else { CAPACITY },
             largest_step: i64::MAX,
             has_jobs: false,
+            has_shards: false,
         }
     }
 
@@ -107,6 +110,7 @@ impl Setup {
             capacity: CAPACITY,
             largest_step: i64::MAX,
             has_jobs: false,
+            has_shards: false,
         }
     }
 

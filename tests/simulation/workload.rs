@@ -248,6 +248,7 @@ impl World {
         self.follow_nomination(agent);
         while let Some(event) = self.agents[agent].client.poll_event() {
             self.log(|| format!("EVENT agent {agent}: {event:?}"));
+            self.shards.on_event(agent, &event);
             match event {
                 _ if self.jobs.on_event(agent, &event) => {}
                 Event::Held(id, grant) => self.on_held(agent, Id::Acquisition(id), grant)?,

@@ -12,6 +12,7 @@ use crate::jobs::{Change, Input, Jobs};
 use crate::network::{Calls, Connection, Message, Mishap};
 use crate::referee::{Referee, Tally};
 use crate::setup::{Setup, Weather};
+use crate::shards::{self, Shards};
 use crate::workload::{Action, App};
 
 /// True time, in microseconds.
@@ -92,6 +93,7 @@ pub enum Happening {
     Impulse,
     Act(Action),
     Job(Input),
+    Shard(shards::Input),
     Message(usize, Message),
     /// An exit waits no longer for Redis.
     Exit,
@@ -100,7 +102,13 @@ pub enum Happening {
 pub enum Event {
     Fault(Fault),
     Change(Change),
-    Agent { agent: usize, life: u32, happening: Happening },
+    /// What that pod asks for, or whether it may work, changes.
+    Pod(usize, shards::Pod),
+    Agent {
+        agent: usize,
+        life: u32,
+        happening: Happening,
+    },
 }
 
 pub struct World {
@@ -114,6 +122,7 @@ pub struct World {
     pub referee: Referee,
     /// Empty unless the setup has jobs.
     pub jobs: Jobs,
+    pub shards: Shards,
     verbose: bool,
     queue: BTreeMap<(Time, u64), Event>,
     scheduled: u64,
@@ -161,6 +170,7 @@ impl World {
             addresses: (0..setup.servers()).collect(),
             referee: Referee::new(setup.clone()),
             jobs: Jobs::default(),
+            shards: Shards::default(),
             verbose: std::env::var_os("SEED").is_some(),
             queue: BTreeMap::new(),
             scheduled: 0,
@@ -184,6 +194,7 @@ impl World {
             match next.remove() {
                 Event::Fault(fault) => self.inflict(fault),
                 Event::Change(change) => self.apply(change),
+                Event::Pod(agent, pod) => self.change_pod(agent, pod),
                 Event::Agent { agent, life, happening } => self.happen(agent, life, happening)?,
             }
         }
@@ -211,7 +222,7 @@ impl World {
     }
 
     fn start_app(&mut self, agent: usize, at: Time) {
-        let has_impulses = self.setup.weather != Weather::Scripted && !self.setup.has_jobs;
+        let has_impulses = self.setup.weather != Weather::Scripted && !self.setup.has_jobs && !self.setup.has_shards;
         // A script's first agent is its first leader.
         let stands_at = if has_impulses || agent == 0 { at } else { at.max(LEASE + LEASE / 2) };
         self.tell(agent, at, Happening::Wake);
@@ -227,6 +238,7 @@ impl World {
     pub fn restart_agent(&mut self, index: usize, at: Time) {
         self.referee.on_process_end(index, self.now, at);
         self.jobs.on_process_end(index, self.now);
+        self.shards.on_process_end(index);
         let agent = &mut self.agents[index];
         agent.client = new_client(agent.timing, self.addresses.len(), self.rng.u64(..));
         (agent.life, agent.frozen_until, agent.replaced_at, agent.app) = (agent.life + 1, at, None, App::default());
@@ -249,6 +261,7 @@ impl World {
             return Ok(());
         }
         self.start_scheduler(agent);
+        self.start_shards(agent);
         let must_exit = matches!(happening, Happening::Exit);
         match happening {
             Happening::Wake if self.now < self.agents[agent].wake_at => return Ok(()),
@@ -256,13 +269,14 @@ impl World {
             Happening::Impulse => self.act_on_impulse(agent),
             Happening::Act(action) => self.act(agent, action),
             Happening::Job(input) => self.on_input(agent, input)?,
+            Happening::Shard(input) => self.on_shard_input(agent, input)?,
             Happening::Message(server, message) => self.receive(agent, server, message),
             Happening::Exit => {}
         }
         let now = self.moment(agent);
         self.agents[agent].client.advance(now);
         self.follow_events(agent)?;
-        let scheduler_wake = self.drive_scheduler(agent)?;
+        let rules_wake = self.drive_scheduler(agent)?.min(self.drive_shards(agent)?);
         if let Some(at) = self.agents[agent].replaced_at
             && (must_exit || self.agents[agent].client.is_flushed())
         {
@@ -271,7 +285,7 @@ impl World {
         }
         (0..self.addresses.len()).for_each(|server| self.send(agent, server));
         self.agents[agent].client.assert_invariants(now);
-        let wake = self.agents[agent].clock.time_of(self.agents[agent].client.next_wake(now).min(scheduler_wake));
+        let wake = self.agents[agent].clock.time_of(self.agents[agent].client.next_wake(now).min(rules_wake));
         if wake <= self.now {
             return Err(format!("agent {agent} would spin"));
         }

@@ -22,7 +22,7 @@ fn each_rule_of_the_safety_page_names_functions_and_tests_that_exist() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let (page, all_code) = (read("docs/safety.md"), all_rust_in(&root.join("src")) + &all_rust_in(&root.join("tests")));
     let rules: Vec<_> = page.lines().filter(|line| line.starts_with("| **")).collect();
-    assert_eq!(rules.len(), 15);
+    assert_eq!(rules.len(), 19);
     for rule in rules {
         let [_, _, places, tests, _] = rule.split('|').collect::<Vec<_>>()[..] else { panic!("{rule}") };
         for place in places.split(';') {

@@ -1,4 +1,4 @@
-//! One caller of a set: what it holds, and what it has been promised. Rule 16.
+//! One caller of a set: what it holds, and what it has been promised. Rule 17.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! One term of the pod that gives shards out. It trusts nothing that an earlier term stored. Rule 17.
+//! One term of the pod that gives shards out. It trusts nothing that an earlier term stored. Rule 18.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

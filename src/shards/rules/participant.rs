@@ -140,7 +140,7 @@ impl Participant {
         self.has_changed |= self.callers.remove(&id).is_some();
     }
 
-    /// Rule 15: no promise outlasts the seat.
+    /// Rule 16: no promise outlasts the seat.
     pub fn tell(&mut self, client: &LeaseClient, now: Moment, id: CallerId) -> Holding {
         let caller = self.callers.get_mut(&id).expect("the caller has not left");
         // Any promise ends before this.
@@ -215,7 +215,7 @@ impl Participant {
         self.callers.values().map(Caller::next_wake).chain(own).min().unwrap_or(Moment::NEVER)
     }
 
-    /// Rule 17: only a plan of the term that the pod has last heard of counts.
+    /// Rule 18: only a plan of the term that the pod has last heard of counts.
     fn follow_plans(&mut self, client: &LeaseClient) {
         let is_new_term = self.seat.seated().is_some_and(|seated| seated.term.update(client));
         let seated = self.seat.session().zip(self.seat.term());

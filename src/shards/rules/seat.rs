@@ -1,4 +1,4 @@
-//! A pod's seat: the one lease that all of its shards rest on. Rule 15.
+//! A pod's seat: the one lease that all of its shards rest on. Rule 16.
 
 use std::rc::Rc;
 

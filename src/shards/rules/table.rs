@@ -1,4 +1,4 @@
-//! The coordinator's account of one set: who may be holding each shard, and what should move. Rule 18.
+//! The coordinator's account of one set: who may be holding each shard, and what should move. Rule 19.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

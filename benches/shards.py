@@ -14,6 +14,7 @@ from support.redis import Redis
 
 AGENTS = 50
 SHARDS = 1000
+CONFIRMED_AT_ONCE = 1000
 REST_SECONDS = int(os.environ.get("SHARD_REST_SECONDS", 10))
 
 
@@ -40,7 +41,9 @@ class Worker:
         for shard, token in before - self.shards:
             gone[token].append(str(shard))
         for token, shards in gone.items():
-            self.confirmations.ask(f"DELETE /shards/{self.name}?token={token}&shards={','.join(shards)}")
+            for first in range(0, len(shards), CONFIRMED_AT_ONCE):
+                numbers = ",".join(shards[first : first + CONFIRMED_AT_ONCE])
+                self.confirmations.ask(f"DELETE /shards/{self.name}?token={token}&shards={numbers}")
         return len(self.shards - before)
 
 

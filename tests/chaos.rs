@@ -19,6 +19,7 @@ use support::judge::Judge;
 use support::redis::Redis;
 use support::relay::Relay;
 use support::runs::{Runs, Tally};
+use support::shards::{Ledger, Worker};
 use support::topology::{Cluster, Sentinels};
 use support::{PATIENCE, Signal, together, until};
 
@@ -29,6 +30,7 @@ const TOPOLOGIES: &str = "single,quorum,sentinel,cluster";
 /// These floors leave room for an unlucky run of faults on a slow machine.
 const FEWEST_LOCKS_A_MINUTE: usize = 100;
 const FEWEST_CLAIMS_A_MINUTE: usize = 30;
+const FEWEST_SHARDS_A_MINUTE: usize = 30;
 const FEWEST_LAST_PERMITS_A_MINUTE: usize = 10;
 /// Two callers on each agent compete for these.
 const PERMITS: usize = 2;
@@ -180,9 +182,19 @@ struct Work {
     lock: SharedLock,
     semaphore: Semaphore,
     claims: Claims,
+    shards: Ledger,
 }
 
 impl Work {
+    /// Asks for shards for a few leases. The count changes now and then, as in a rollout.
+    fn share(&self, port: u16, start: Instant) {
+        let count = [12, 7][(start.elapsed().as_secs() / 15 % 2) as usize];
+        if let Ok(worker) = Worker::start(&self.shards, port, count, fastrand::u8(..4) > 0) {
+            let leaves = Instant::now() + LEASE.mul_f64(4.0 * fastrand::f64());
+            until("its time to be up", || !worker.is_open() || Instant::now() > leaves);
+        }
+    }
+
     fn run(&self, port: u16, start: Instant) -> Option<()> {
         let (mut client, asked) = (Client::connect(port).ok()?, Instant::now());
         let key = start.elapsed().as_millis() as u64 / 200;
@@ -203,6 +215,7 @@ struct Report<'a> {
     /// Those that filled the semaphore.
     permits: usize,
     claims: usize,
+    shards: usize,
     overlaps: usize,
     longest_gap: Duration,
     runs: Tally,
@@ -248,6 +261,12 @@ fn storm(topology: &str, seed: u64, length: Duration) -> Report<'_> {
                     sleep(Duration::from_millis(20));
                 }
             });
+            scope.spawn(move || {
+                while start.elapsed() < length {
+                    work.share(port, start);
+                    sleep(Duration::from_millis(20));
+                }
+            });
             for holds in [true, false] {
                 scope.spawn(move || {
                     while start.elapsed() < length {
@@ -284,7 +303,8 @@ fn storm(topology: &str, seed: u64, length: Duration) -> Report<'_> {
         .map(|(one, next)| next.first_heard.saturating_duration_since(one.last_asked));
     let holders = work.semaphore.holders();
     let excess = holders.iter().filter(|count| **count > PERMITS).count();
-    let overlaps = (terms.overlapping(), work.lock.overlapping(), work.claims.repeated(), excess);
+    let overlaps =
+        (terms.overlapping(), work.lock.overlapping(), work.claims.repeated(), excess, work.shards.overlaps());
     let report = Report {
         topology,
         faults: faults.len(),
@@ -292,12 +312,13 @@ fn storm(topology: &str, seed: u64, length: Duration) -> Report<'_> {
         locks: work.lock.grants(),
         permits: holders.iter().filter(|count| **count == PERMITS).count(),
         claims: work.claims.granted(),
-        overlaps: overlaps.0.len() + overlaps.1.len() + overlaps.2.len() + excess,
+        shards: work.shards.grants(),
+        overlaps: overlaps.0.len() + overlaps.1.len() + overlaps.2.len() + excess + overlaps.4.len(),
         longest_gap: gaps.max().unwrap_or_default(),
         runs: catch_up(&runs, Timestamp::now()),
     };
     if !report.kept_the_promise() {
-        println!("{topology}: overlapping terms, locks, claims and permits {overlaps:?}, {:?}", report.runs);
+        println!("{topology}: overlapping terms, locks, claims, permits and shards {overlaps:?}, {:?}", report.runs);
         keep_story(topology, seed, faults, &agents);
     }
     report
@@ -312,12 +333,14 @@ fn main() {
     let length = Duration::from_secs(seconds);
     let reports = together(topologies.split(',').zip(seed..), |(topology, seed)| storm(topology, seed, length));
     println!(
-        "| Topology | Faults | Terms | Locks | Last permits | Claims | Overlaps | Longest without a leader |\n|{}",
-        " --- |".repeat(8)
+        "| Topology | Faults | Terms | Locks | Last permits | Claims | Shards | Overlaps | Longest without a leader |\n|{}",
+        " --- |".repeat(9)
     );
-    for Report { topology, faults, terms, locks, permits, claims, overlaps, longest_gap, .. } in &reports {
+    for Report { topology, faults, terms, locks, permits, claims, shards, overlaps, longest_gap, .. } in &reports {
         let gap = longest_gap.as_secs_f64();
-        println!("| {topology} | {faults} | {terms} | {locks} | {permits} | {claims} | {overlaps} | {gap:.1} s |");
+        println!(
+            "| {topology} | {faults} | {terms} | {locks} | {permits} | {claims} | {shards} | {overlaps} | {gap:.1} s |"
+        );
     }
     println!(
         "\n| Topology | Scheduled times | Succeeded | Starts | Excess starts | Overlaps |\n|{}",
@@ -330,7 +353,8 @@ fn main() {
     assert!(reports.iter().all(Report::kept_the_promise), "the promise was broken");
     let fewest_locks = seconds as usize * FEWEST_LOCKS_A_MINUTE / 60;
     let fewest_claims = seconds as usize * FEWEST_CLAIMS_A_MINUTE / 60;
-    for Report { topology, locks, permits, claims, .. } in reports {
+    for Report { topology, locks, permits, claims, shards, .. } in reports {
+        assert!(shards >= seconds as usize * FEWEST_SHARDS_A_MINUTE / 60, "{topology} granted only {shards} shards");
         assert!(
             permits >= seconds as usize * FEWEST_LAST_PERMITS_A_MINUTE / 60,
             "{topology} filled its semaphore only {permits} times"

@@ -275,6 +275,63 @@ paths:
                   limit: {$ref: "#/components/schemas/Limit"}
                   holders: {$ref: "#/components/schemas/Holders"}
         "503": {$ref: "#/components/responses/Problem"}
+  /shards/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string, maxLength: 256}}]
+    post:
+      summary: Join a set of shards, and hear which ones this caller owns
+      parameters:
+        - {name: count, in: query, required: true, schema: {$ref: "#/components/schemas/ShardCount"}}
+        - {name: hold, in: query, schema: {type: boolean}}
+        - {$ref: "#/components/parameters/wait"}
+      responses:
+        "200":
+          description: The caller's shards. With hold, a line at each change and renewal.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Shards"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Shards"}}
+        "400": {$ref: "#/components/responses/Problem"}
+        "409":
+          description: Another count is in force.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [error, count]
+                additionalProperties: false
+                properties: {error: {type: string}, count: {$ref: "#/components/schemas/ShardCount"}}
+        "507": {$ref: "#/components/responses/Problem"}
+    delete:
+      summary: Confirm that work on some shards has stopped
+      parameters:
+        - {$ref: "#/components/parameters/token"}
+        - {name: shards, in: query, required: true, explode: false, schema: {type: array, items: {type: integer}}}
+      responses:
+        "204": {description: This pod no longer holds them under that token.}
+        "400": {$ref: "#/components/responses/Problem"}
+    get:
+      summary: Who owns each shard
+      parameters: [{$ref: "#/components/parameters/timeout"}]
+      responses:
+        "200":
+          description: The count is null for a set that was never asked for.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [count, shards]
+                additionalProperties: false
+                properties:
+                  count: {type: [integer, "null"]}
+                  shards:
+                    type: array
+                    items:
+                      required: [shard, owner, token]
+                      additionalProperties: false
+                      properties:
+                        shard: {type: integer}
+                        owner: {type: [string, "null"]}
+                        token: {type: [integer, "null"]}
+        "503": {$ref: "#/components/responses/Problem"}
   /jobs:
     get:
       summary: The group's jobs
@@ -555,6 +612,23 @@ components:
         until_ms: {type: integer}
         lost: {const: true}
         reason: {enum: [expired, released, taken, cancelled, timed_out, closed]}
+    ShardCount: {type: integer, minimum: 1, maximum: 4096}
+    Shards:
+      type: object
+      required: [count, shards, expires_in_ms, until_ms]
+      additionalProperties: false
+      properties:
+        count: {$ref: "#/components/schemas/ShardCount"}
+        shards:
+          type: array
+          items:
+            required: [shard, token]
+            additionalProperties: false
+            properties: {shard: {type: integer}, token: {$ref: "#/components/schemas/Token"}}
+        expires_in_ms: {type: integer}
+        until_ms: {type: integer, description: Counts from the request's arrival.}
+        reason: {$ref: "#/components/schemas/Reason"}
+        error: {type: string, description: Why a stream is refused any shards.}
     Job:
       type: object
       required: [name, worker, paused, refused, running, next_run, last_success, last_run, failing, overdue_ms, outcomes, skipped]
@@ -600,7 +674,7 @@ components:
     Status:
       $ref: "#/components/schemas/Leadership"
       unevaluatedProperties: false
-      required: [id, election, standby, priority, leader_since, changes, redis, app, locks, jobs, config_error]
+      required: [id, election, standby, priority, leader_since, changes, redis, app, locks, shards, jobs, config_error]
       properties:
         id: {type: string}
         election: {type: string}
@@ -671,4 +745,16 @@ components:
               taken: {type: integer, description: How many shards this pod has been given in all.}
         jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
         clock_error_seconds: {type: [integer, "null"], description: Set while this pod's clock keeps it from taking runs.}
+        shards:
+          type: array
+          items:
+            additionalProperties: false
+            properties:
+              name: {type: string}
+              count: {$ref: "#/components/schemas/ShardCount"}
+              owned: {type: integer, description: By this pod.}
+              unowned: {type: integer, description: By any pod.}
+              callers: {type: integer}
+              refused: {type: boolean, description: A caller here asks for another count.}
+              taken: {type: integer, description: How many this pod has been given in all.}
         config_error: {type: [string, "null"]}

@@ -125,6 +125,22 @@ def test_the_described_reasons_and_endings_are_the_agents() -> None:
     assert set(term["properties"]["ended"]["enum"]) == {None, *variants("src/election/terms.rs", "Ending")}
 
 
+def ask_about_shards(checker: Checker, agent: Agent) -> None:
+    ask = checker.ask
+    ask(agent, "GET /shards/tenants", 200)
+    token = ask(agent, "POST /shards/tenants?count=2&wait=1m", 200)["shards"][0]["token"]
+    ask(agent, "GET /shards/tenants", 200)
+    ask(agent, f"DELETE /shards/tenants?token={token}&shards=0,1", 204)
+    ask(agent, "POST /shards/other?count=2&hold=true", 200)
+    ask(agent, "POST /shards/tenants?count=2&wait=1m", 200)
+    eventually("the vote", lambda: [agent.ask(f"POST /shards/tenants?count={n}")[0] for n in [2, 3]] == [200, 409])
+    ask(agent, "POST /shards/tenants?count=3", 409)
+    for method in ["POST", "DELETE"]:
+        ask(agent, f"{method} /shards/tenants", 400)
+    eventually("too many sets", lambda: 507 in [agent.ask(f"POST /shards/{name}?count=1")[0] for name in range(65)])
+    ask(agent, "POST /shards/one-more?count=1", 507)
+
+
 def fill_with_jobs(checker: Checker, agent: Agent) -> None:
     for name in range(999):
         checker.ask(agent, f"POST /jobs/{name}/next?cron=@yearly&wait=0", 204)
@@ -147,6 +163,7 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
     lock = ask(first, "POST /locks/db?ttl=1m&wait=1s", 200)["token"]
     claim = ask(first, "POST /once/job?cron=@yearly&tz=UTC&skew=1s", 200)["token"]
     eventually("a run", lambda: first.ask("GET /status")[1]["jobs"][0]["last_success"])
+    ask_about_shards(checker, first)
     ask(first, "GET /status", 200)
     ask_about_jobs(checker, first)
     ask_about_semaphores_and_listings(checker, first)
@@ -193,6 +210,7 @@ def test_every_described_answer_is_a_real_one(lab: Lab, job_file: Path) -> None:
         "PUT /locks/a?token=1",
         "DELETE /locks/a?token=1",
         "GET /locks/a?",
+        "GET /shards/a?",
         "GET /locks?",
         "GET /once/a?",
     ]:

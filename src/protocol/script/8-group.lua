@@ -5,8 +5,10 @@ local NAMES_PER_READ = 256
 -- Versions are too long for Lua's numbers, so they come padded and compare as text.
 function ops.register(name, version, text)
   local field = 'n:' .. name
-  local had, expires, had_text = match(get(field), '^n\t(%d+)\t(%d+)\t%d+\t(.*)')
+  local stored = get(field)
+  local had, expires, text_at = match(stored, '^n\t(%d+)\t(%d+)\t%d+\t()')
   had = had and is_id(had) and had
+  local had_text = had and sub(stored, text_at) -- a pattern would take far longer over a long text
   local is_newer = text ~= '' and (not had or version > had)
   if is_newer then
     had, had_text = version, text

@@ -15,6 +15,7 @@ import locking
 import network
 import peers
 import pods
+import shards
 import wide
 from support import ROOT
 from support.lab import Lab
@@ -43,6 +44,7 @@ PARTS: dict[str, Callable[[Lab], None]] = {
     "claim-memory": network.memory,
     "jobs": jobs.every_part,
     "temporal": peers.temporal,
+    "shards": shards.fifty_agents,
     "clients": client_overhead.every_client,
     "wide": wide.every_interface,
     "pods": in_cluster,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Duration;
 
 use super::ids::{AcquisitionId, CommandId};
 use super::time::{Moment, Timing};
@@ -18,6 +19,12 @@ pub enum Access {
     Write,
 }
 
+/// Times the rounds of renewals, while one runs into the next.
+struct Backlog {
+    round_began: Moment,
+    last_round: Duration,
+}
+
 /// Each call has a share for each queue, so that none can starve another.
 #[derive(Default)]
 pub struct Outbox {
@@ -26,8 +33,8 @@ pub struct Outbox {
     pub attempts: BTreeSet<AcquisitionId>,
     pub renewals: BTreeSet<AcquisitionId>,
     last_renewal: Option<AcquisitionId>,
-    /// Since when renewals have waited for room in a call, without a break.
-    backlog_since: Option<Moment>,
+    /// None unless renewals are waiting for room in a call.
+    backlog: Option<Backlog>,
     /// The agent's own fixed leases.
     pub write_backs: BTreeSet<AcquisitionId>,
     /// Write-backs that were refused once. They may be for the whole hold-back, so they do not prolong it.
@@ -59,22 +66,30 @@ impl Outbox {
     }
 
     /// Goes round, as all are queued again at each check. From the lowest, a slow server would never reach the rest.
-    pub fn take_renewal(&mut self) -> Option<AcquisitionId> {
+    pub fn take_renewal(&mut self, now: Moment) -> Option<AcquisitionId> {
         let after_last = self.last_renewal.map_or(Unbounded, Excluded);
         let next = *self.renewals.range((after_last, Unbounded)).next().or(self.renewals.first())?;
+        if let Some(backlog) = self.backlog.as_mut().filter(|_| Some(next) <= self.last_renewal) {
+            *backlog = Backlog { round_began: now, last_round: now.since(backlog.round_began) };
+        }
         self.last_renewal = Some(next);
         self.renewals.take(&next)
     }
 
     /// Follows each chance to send. Without a connection, renewals wait for other reasons than their number.
     pub fn track_backlog(&mut self, now: Moment, is_connected: bool) {
-        let has_backlog = is_connected && !self.renewals.is_empty();
-        self.backlog_since = has_backlog.then(|| self.backlog_since.unwrap_or(now));
+        if is_connected && !self.renewals.is_empty() {
+            self.backlog.get_or_insert(Backlog { round_began: now, last_round: Duration::ZERO });
+        } else {
+            self.backlog = None;
+        }
     }
 
-    /// Whether renewals come due faster than they can be sent. A stall is no such sign, and breaks the call sooner.
+    /// Whether it takes two renewal intervals to renew all. Leases would be lost at nearly four.
+    /// A stall is no such sign, as it breaks the call sooner.
     pub fn is_overloaded(&self, now: Moment, timing: Timing) -> bool {
-        self.backlog_since.is_some_and(|since| now >= since + 2 * timing.renewal_interval())
+        let round = self.backlog.as_ref().map(|backlog| backlog.last_round.max(now.since(backlog.round_began)));
+        round >= Some(2 * timing.renewal_interval())
     }
 
     /// Returns whether it was queued.
@@ -140,7 +155,7 @@ mod tests {
         let (mut outbox, mut sent) = (Outbox::default(), Vec::new());
         for _ in 0..3 {
             outbox.renewals.extend((0..5).map(AcquisitionId));
-            sent.extend(std::iter::from_fn(|| outbox.take_renewal()).take(2).map(|id| id.0));
+            sent.extend(std::iter::from_fn(|| outbox.take_renewal(Moment(0))).take(2).map(|id| id.0));
         }
         assert_eq!(sent, [0, 1, 2, 3, 4, 0]);
     }

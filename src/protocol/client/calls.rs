@@ -264,7 +264,7 @@ impl LeaseClient {
     fn add_next(&mut self, queue: Queue, batch: &mut Batch, server: usize, now: Moment) -> Option<()> {
         let outbox = &mut self.links[server].outbox;
         match queue {
-            Queue::Renewals => outbox.take_renewal().map(|id| self.add_attempt(batch, server, id, now)),
+            Queue::Renewals => outbox.take_renewal(now).map(|id| self.add_attempt(batch, server, id, now)),
             Queue::Commands => outbox.commands.pop_first().map(|id| self.add_command(batch, server, id, now)),
             Queue::Attempts => outbox.attempts.pop_first().map(|id| self.add_attempt(batch, server, id, now)),
             Queue::WriteBacks => {

@@ -84,9 +84,7 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
                 Some((server, result)) = checks.next() => self.finish_check(server, result),
                 (server, called) = next_of_any(&mut calls, StreamExt::poll_next_unpin) => {
                     if called.result.is_err() {
-                        for _ in 0..std::mem::take(&mut calls[server]).len() {
-                            shared.client.borrow_mut().on_break(server, clock::now());
-                        }
+                        calls[server] = FuturesOrdered::new();
                     }
                     self.finish_call(server, called);
                 }

@@ -176,10 +176,8 @@ impl CheckSchedule {
     }
 
     pub fn on_break(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) {
-        // All calls in flight break together.
-        if std::mem::take(&mut self.connection) != Connection::None {
-            self.retry_later(now, timing, rng);
-        }
+        self.connection = Connection::None;
+        self.retry_later(now, timing, rng);
     }
 
     fn retry_later(&mut self, now: Moment, timing: Timing, rng: &mut fastrand::Rng) {

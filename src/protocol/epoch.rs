@@ -19,7 +19,7 @@ pub enum Continuity {
     NewEpoch,
     /// The reply proves nothing. Either the clock was stepped and the script does not know yet, or the call
     /// ran before one that was sent ahead of it.
-    Stepped,
+    Unknown,
 }
 
 struct LastReply {
@@ -78,7 +78,7 @@ impl EpochTracker {
 
     pub fn learn(&mut self, sent: Moment, now: Moment, reply: &Reply, timing: Timing) -> Continuity {
         if self.is_outdated(sent, reply) {
-            return Continuity::Stepped;
+            return Continuity::Unknown;
         }
         let is_new_epoch = self.last.as_ref().is_none_or(|last| last.epoch != reply.epoch);
         if is_new_epoch {
@@ -93,7 +93,7 @@ impl EpochTracker {
 
         if self.clock.observe(sent, now, reply.now, timing.lease, longest) == Pace::Stepped {
             self.retire_epoch();
-            return Continuity::Stepped;
+            return Continuity::Unknown;
         }
         if is_new_epoch { Continuity::NewEpoch } else { Continuity::Unbroken }
     }

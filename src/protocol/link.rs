@@ -85,7 +85,7 @@ pub struct Link {
     pub last_register_read: Name,
     /// How long the last call took.
     pub round_trip: Duration,
-    pub call: InFlight,
+    pub calls: InFlight,
 }
 
 impl Link {
@@ -99,7 +99,7 @@ impl Link {
             member_update: None,
             last_register_read: Name::default(),
             round_trip: Duration::ZERO,
-            call: InFlight::default(),
+            calls: InFlight::default(),
         }
     }
 
@@ -126,7 +126,7 @@ impl Link {
 
     /// Whether a call in flight has an op for the acquisition `id`.
     pub fn carries(&self, id: AcquisitionId) -> bool {
-        self.call.carries(Subject::Acquisition(id))
+        self.calls.carries(Subject::Acquisition(id))
     }
 
     /// When the next call can go, unless there is no need for one or it must wait for a check or a reply.
@@ -134,13 +134,13 @@ impl Link {
         let has_ops = !self.outbox.is_empty() || self.copies.has_work();
         let has_work = has_ops || self.view.is_stale(now) || self.member_update.is_some();
         // A connection's first call may have to load the script, or begin an epoch.
-        let may_call = self.call.is_empty() || self.checks.has_answered();
-        self.call.opens_at(self.checks.confirmation()?).filter(|_| has_work && may_call)
+        let may_call = self.calls.is_empty() || self.checks.has_answered();
+        self.calls.opens_at(self.checks.confirmation()?).filter(|_| has_work && may_call)
     }
 
     pub fn is_flushed(&self) -> bool {
         let has_news = self.member_update == Some(MemberUpdate::News);
-        self.call.is_empty() && self.outbox.is_flushed() && !self.copies.is_writing_back() && !has_news
+        self.calls.is_empty() && self.outbox.is_flushed() && !self.copies.is_writing_back() && !has_news
     }
 
     pub fn check_due(&self, is_active: bool, timing: Timing) -> Moment {
@@ -163,7 +163,7 @@ impl Link {
     pub fn next_wake(&self, now: Moment, is_active: bool, timing: Timing) -> Moment {
         // A refresh that is due already waits for a check or a reply, not for a timer.
         let refresh_at = self.view.refresh_at.filter(|at| *at > now);
-        let next_call = self.next_call_at(now).filter(|at| *at > now && !self.call.is_near());
+        let next_call = self.next_call_at(now).filter(|at| *at > now && !self.calls.is_near());
         let timers = [refresh_at, next_call, self.turns.due(), self.outbox.echoes_at()];
         timers.into_iter().flatten().fold(self.check_due(is_active, timing), Moment::min)
     }

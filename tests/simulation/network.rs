@@ -239,7 +239,7 @@ impl Agent {
         }
         while let Some(ending) = calls.early.remove(&calls.ended) {
             let Some((reply, used)) = ending else {
-                (calls.ended..calls.sent).for_each(|_| self.client.on_break(server, now));
+                self.client.on_break(server, now);
                 (*current, calls.ended) = (None, calls.sent);
                 return calls.early.clear();
             };

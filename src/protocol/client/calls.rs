@@ -137,15 +137,11 @@ impl LeaseClient {
     }
 
     /// The next call to make, if any. Ask until there is none. Send them in that order, and report them in that
-    /// order to [`Self::on_reply`] or [`Self::on_break`]. When one breaks, so do all that follow it.
+    /// order to [`Self::on_reply`], until one breaks: then give up on the rest, and call [`Self::on_break`] once.
     pub fn poll_call(&mut self, server: usize, now: Moment) -> Option<Request> {
         self.advance(now);
         self.queue_resumed(server);
         let link = &mut self.links[server];
-        link.call.time_last(link.round_trip, self.timing);
-        if !link.is_connected() {
-            link.call.start_slowly();
-        }
         link.outbox.queue_echoes(now);
         link.outbox.track_backlog(now, link.checks.has_answered());
         let confirmation = link.checks.confirmation()?;
@@ -175,20 +171,20 @@ impl LeaseClient {
         };
         let link = &mut self.links[server];
         link.view.on_call();
-        link.call.push(Call {
+        link.calls.push(Call {
             sent: now,
             confirmation,
             member_update: link.member_update.take(),
             ops: batch.sent,
             is_full: batch.cost >= OPS_PER_CALL,
-            is_first: link.call.is_empty(),
+            is_first: link.calls.is_empty(),
         });
         Some(request)
     }
 
     fn queue_resumed(&mut self, server: usize) {
         let link = &mut self.links[server];
-        for subject in link.call.resumed.drain(..) {
+        for subject in link.calls.resumed.drain(..) {
             match subject {
                 Subject::Command(id) if self.commands.contains_key(&id) => drop(link.outbox.commands.insert(id)),
                 Subject::Command(_) => {}
@@ -281,7 +277,7 @@ impl LeaseClient {
     }
 
     fn add_command(&mut self, batch: &mut Batch, server: usize, id: CommandId, now: Moment) {
-        if self.links[server].call.admit(Subject::Command(id)) {
+        if self.links[server].calls.admit(Subject::Command(id)) {
             batch.push(self.commands[&id].op(now), Sent::Command(id));
         }
     }
@@ -293,7 +289,7 @@ impl LeaseClient {
             self.events.push_back(Event::Full(id));
             return self.release(id);
         }
-        if !self.links[server].call.admit(Subject::Acquisition(id)) {
+        if !self.links[server].calls.admit(Subject::Acquisition(id)) {
             return;
         }
         if self.will_need_check(server, &op, now) {

@@ -12,7 +12,7 @@ impl LeaseClient {
     /// A copy of one would displace a real lease, so a copier reads only on a fresh check.
     pub(super) fn plan_copying(&mut self, server: usize, exchange: Exchange, journal: Option<Page>) {
         let link = &mut self.links[server];
-        if link.call.is_copying() {
+        if link.calls.is_copying() {
             return;
         }
         link.copies.plan(exchange.received, journal, self.timing);

@@ -18,14 +18,14 @@ impl LeaseClient {
         self.advance(now);
         self.highest_token = self.highest_token.max(Some(reply.highest_token));
         let link = &mut self.links[server];
-        let call = link.call.take().expect("a reply follows a call");
+        let call = link.calls.take_answered(now, self.timing);
         assert_eq!(call.ops.len(), reply.outcomes.len(), "each op has its outcome");
         link.checks.on_reply();
         link.round_trip = now.since(call.sent);
         let was_held_back = link.is_held_back();
         let continuity = link.view.epoch.learn(call.sent, now, &reply, self.timing);
-        if continuity == Continuity::Stepped {
-            // Rule 3: the next call retires this epoch.
+        if continuity == Continuity::Unknown {
+            // Rule 3: if the clock was stepped, the next call retires this epoch.
             link.view.refresh();
             return self.send_again(server, call);
         }
@@ -47,13 +47,13 @@ impl LeaseClient {
         }
     }
 
-    /// The call failed or timed out. It may have run, or may run yet.
+    /// The oldest call failed or timed out, and so have all that follow it. Each may have run, or may run yet.
     pub fn on_break(&mut self, server: usize, now: Moment) {
         let link = &mut self.links[server];
-        let call = link.call.take().expect("a break follows a call");
+        let calls = link.calls.take_all();
         link.checks.on_break(now, self.timing, &mut self.rng);
-        link.outbox.doubt(call.sent, self.timing);
-        self.send_again(server, call);
+        link.outbox.doubt(calls.last().expect("a break follows a call").sent, self.timing);
+        calls.into_iter().rev().for_each(|call| self.send_again(server, call));
     }
 
     /// Rule 2: every op may be repeated.

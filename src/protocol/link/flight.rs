@@ -63,7 +63,6 @@ pub struct InFlight {
     round_trips: VecDeque<Duration>,
     /// How many more than the fewest the server has shown that it can answer in time.
     headroom: usize,
-    untimed: Option<bool>,
 }
 
 impl InFlight {
@@ -104,21 +103,31 @@ impl InFlight {
         self.calls.push_back(call);
     }
 
-    /// The oldest call, which has ended.
-    pub fn take(&mut self) -> Option<Call> {
+    /// The oldest call, whose reply has come.
+    pub fn take_answered(&mut self, now: Moment, timing: Timing) -> Call {
+        let call = self.take().expect("a reply follows a call");
+        self.adjust_headroom(now.since(call.sent), call.is_first, timing);
+        call
+    }
+
+    /// The next connection starts slowly, as a server that has just come back has every agent's write-backs to store.
+    pub fn take_all(&mut self) -> Vec<Call> {
+        self.headroom = 0;
+        std::iter::from_fn(|| self.take()).collect()
+    }
+
+    fn take(&mut self) -> Option<Call> {
         let call = self.calls.pop_front()?;
         for subject in call.ops.iter().filter_map(Subject::of) {
             if self.subjects.remove(&subject) == Some(true) {
                 self.resumed.push(subject);
             }
         }
-        self.untimed = Some(call.is_first);
         Some(call)
     }
 
     /// Lets more calls overlap while replies come in time, up to what fills the round trip.
-    pub fn time_last(&mut self, took: Duration, timing: Timing) {
-        let Some(is_first) = self.untimed.take() else { return };
+    fn adjust_headroom(&mut self, took: Duration, is_first: bool, timing: Timing) {
         if is_first {
             self.round_trips.push_front(took);
             self.round_trips.truncate(ROUND_TRIPS_KEPT);
@@ -127,11 +136,6 @@ impl InFlight {
         let is_late = took > 2 * round_trip + timing.timeout() / QUEUEING_PER_TIMEOUT;
         let useful = (round_trip.div_duration_f32(SPACING) as usize).min(MOST_CALLS - FEWEST_CALLS);
         self.headroom = if is_late { self.headroom.saturating_sub(1) } else { self.headroom + 1 }.min(useful);
-    }
-
-    /// A server that has just come back has every agent's write-backs to store.
-    pub fn start_slowly(&mut self) {
-        self.headroom = 0;
     }
 
     fn round_trip(&self) -> Duration {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
+use super::acquisition::Acquisition;
 use super::ids::{AcquisitionId, CommandId};
 use super::time::{Moment, Timing};
 use super::wire::{Name, Op};
@@ -29,7 +30,9 @@ struct Backlog {
 #[derive(Default)]
 pub struct Outbox {
     pub commands: BTreeSet<CommandId>,
-    /// Attempts that have yet to be granted.
+    /// Attempts and renewals that go first: leadership, runs and scheduled claims.
+    pub urgent: BTreeSet<AcquisitionId>,
+    /// Other attempts that have yet to be granted.
     pub attempts: BTreeSet<AcquisitionId>,
     pub renewals: BTreeSet<AcquisitionId>,
     last_renewal: Option<AcquisitionId>,
@@ -50,8 +53,19 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn has_queued(&self) -> bool {
-        let leases = [&self.attempts, &self.renewals, &self.write_backs, &self.retries];
+    /// For its next op, whatever that turns out to be.
+    pub fn queue(&mut self, id: AcquisitionId, acquisition: &Acquisition) {
+        if acquisition.request.priority.is_urgent() {
+            self.urgent.insert(id);
+        } else if acquisition.grant().is_some() {
+            self.renewals.insert(id);
+        } else {
+            self.attempts.insert(id);
+        }
+    }
+
+    fn has_queued(&self) -> bool {
+        let leases = [&self.urgent, &self.attempts, &self.renewals, &self.write_backs, &self.retries];
         !self.commands.is_empty() || leases.iter().any(|queue| !queue.is_empty())
     }
 
@@ -94,7 +108,8 @@ impl Outbox {
 
     /// Returns whether it was queued.
     pub fn withdraw(&mut self, id: AcquisitionId) -> bool {
-        let queues = [&mut self.attempts, &mut self.renewals, &mut self.write_backs, &mut self.retries];
+        let queues =
+            [&mut self.urgent, &mut self.attempts, &mut self.renewals, &mut self.write_backs, &mut self.retries];
         queues.map(|queue| queue.remove(&id)).contains(&true)
     }
 

@@ -51,7 +51,7 @@ impl LeaseClient {
         acquisition.phase = Phase::Trying { token: None, is_outdated: false };
         self.timers.clear(Timer::Acquisition(id));
         for link in &mut self.links {
-            link.outbox.attempts.insert(id);
+            link.outbox.queue(id, &self.acquisitions[&id]);
         }
     }
 
@@ -190,9 +190,10 @@ impl LeaseClient {
 
     /// Brings each server that granted to `token`, on a word that is fresh enough.
     fn confirm(&mut self, now: Moment, id: AcquisitionId, token: Token) {
-        for (server, link) in self.acquisitions[&id].votes.iter().zip(&mut self.links) {
+        let acquisition = &self.acquisitions[&id];
+        for (server, link) in acquisition.votes.iter().zip(&mut self.links) {
             match server.ack() {
-                Some(ack) if ack.token < token && !link.carries(id) => drop(link.outbox.attempts.insert(id)),
+                Some(ack) if ack.token < token && !link.carries(id) => link.outbox.queue(id, acquisition),
                 // The refresh that follows the check confirms it.
                 Some(ack) if !ack.is_grantable(now) => link.checks.hasten(),
                 _ => {}
@@ -227,7 +228,7 @@ impl LeaseClient {
         let acquisition = &self.acquisitions[&id];
         for (server, link) in acquisition.votes.iter().zip(&mut self.links) {
             if !server.stores(grant.token) {
-                link.outbox.renewals.insert(id);
+                link.outbox.queue(id, acquisition);
             }
         }
         self.index(id, grant.token, now, acquisition.request.is_listed);

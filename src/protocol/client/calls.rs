@@ -13,8 +13,6 @@ use crate::protocol::wire::{CAPACITY, Kind, Membership, Name, Op, Priority, Requ
 
 /// Keeps one script run to a millisecond or two.
 const OPS_PER_CALL: usize = 128;
-/// What is held comes before what is asked for, but leaves it some room.
-const RENEWALS_PER_CALL: usize = OPS_PER_CALL * 3 / 4;
 /// Beside the agent's own writes. One can hold several kilobytes.
 const REGISTERS_PER_CALL: usize = 64;
 /// Searching faster than fields are made keeps the expired ones a small share.
@@ -24,6 +22,7 @@ const SWEEP_PER_RENEWAL: u64 = 256;
 
 #[derive(Clone, Copy)]
 enum Queue {
+    Urgent,
     Renewals,
     Commands,
     Attempts,
@@ -61,10 +60,6 @@ impl Batch {
         }
         made.saturating_sub(freed) * SWEEP_PER_ACQUIRE + routine
     }
-}
-
-fn is_routine(priority: Priority) -> bool {
-    matches!(priority, Priority::Normal | Priority::Bulk)
 }
 
 impl LeaseClient {
@@ -125,9 +120,8 @@ impl LeaseClient {
             match acquisition.phase {
                 Phase::Queued => {}
                 Phase::Resting => resting.push(id),
-                Phase::Trying { .. } => drop(link.outbox.attempts.insert(id)),
-                Phase::Held { .. } if is_routine(acquisition.request.priority) && is_recent => {}
-                Phase::Held { .. } => drop(link.outbox.renewals.insert(id)),
+                Phase::Held { .. } if is_recent && !acquisition.request.priority.is_urgent() => {}
+                Phase::Trying { .. } | Phase::Held { .. } => link.outbox.queue(id, acquisition),
             }
         }
         // One server's checks are enough to pace the waiters.
@@ -188,11 +182,11 @@ impl LeaseClient {
             match subject {
                 Subject::Command(id) if self.commands.contains_key(&id) => drop(link.outbox.commands.insert(id)),
                 Subject::Command(_) => {}
-                Subject::Acquisition(id) => match self.acquisitions.get(&id).map(|acquisition| acquisition.phase) {
-                    Some(Phase::Held { .. }) => drop(link.outbox.renewals.insert(id)),
-                    Some(Phase::Trying { .. }) => drop(link.outbox.attempts.insert(id)),
-                    Some(Phase::Queued | Phase::Resting) | None => {}
-                },
+                Subject::Acquisition(id) => {
+                    if let Some(acquisition) = self.acquisitions.get(&id) {
+                        link.outbox.queue(id, acquisition);
+                    }
+                }
             }
         }
     }
@@ -240,13 +234,15 @@ impl LeaseClient {
     fn add_queued(&mut self, batch: &mut Batch, server: usize, now: Moment) {
         let full = batch.cost + OPS_PER_CALL - batch.cost.min(OPS_PER_CALL / 2);
         let room = |batch: &Batch| full.saturating_sub(batch.cost);
-        self.add_from(Queue::Renewals, room(batch) * RENEWALS_PER_CALL / OPS_PER_CALL, batch, server, now);
+        self.add_from(Queue::Urgent, room(batch) / 2, batch, server, now);
+        // What is held comes before what is asked for.
+        self.add_from(Queue::Renewals, room(batch) * 3 / 4, batch, server, now);
         let sharing = [Queue::Commands, Queue::Attempts, Queue::WriteBacks];
         let share = room(batch) / sharing.len();
         for queue in sharing {
             self.add_from(queue, share, batch, server, now);
         }
-        for queue in [Queue::Renewals, Queue::WriteBacks, Queue::Commands, Queue::Attempts] {
+        for queue in [Queue::Urgent, Queue::Renewals, Queue::WriteBacks, Queue::Commands, Queue::Attempts] {
             self.add_from(queue, room(batch), batch, server, now);
         }
     }
@@ -260,6 +256,7 @@ impl LeaseClient {
     fn add_next(&mut self, queue: Queue, batch: &mut Batch, server: usize, now: Moment) -> Option<()> {
         let outbox = &mut self.links[server].outbox;
         match queue {
+            Queue::Urgent => outbox.urgent.pop_first().map(|id| self.add_attempt(batch, server, id, now)),
             Queue::Renewals => outbox.take_renewal(now).map(|id| self.add_attempt(batch, server, id, now)),
             Queue::Commands => outbox.commands.pop_first().map(|id| self.add_command(batch, server, id, now)),
             Queue::Attempts => outbox.attempts.pop_first().map(|id| self.add_attempt(batch, server, id, now)),
@@ -321,7 +318,7 @@ impl LeaseClient {
     fn is_one_too_many(&self, id: AcquisitionId, now: Moment) -> bool {
         let request = &self.acquisitions[&id].request;
         let keeping_up = self.links.iter().filter(|link| !link.outbox.is_overloaded(now, self.timing));
-        request.kind == Kind::Renewed && is_routine(request.priority) && !self.quorum.is_majority(keeping_up.count())
+        request.kind == Kind::Renewed && !request.priority.is_urgent() && !self.quorum.is_majority(keeping_up.count())
     }
 
     fn add_write_back(&self, batch: &mut Batch, server: usize, id: AcquisitionId, now: Moment) {

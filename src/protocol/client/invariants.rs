@@ -77,7 +77,8 @@ impl LeaseClient {
         }
         for outbox in self.links.iter().map(|link| &link.outbox) {
             assert!(outbox.commands.iter().all(|id| self.commands.contains_key(id)));
-            assert!(outbox.attempts.iter().chain(&outbox.renewals).all(|id| self.acquisitions.contains_key(id)));
+            let mut queued = [&outbox.urgent, &outbox.attempts, &outbox.renewals].into_iter().flatten();
+            assert!(queued.all(|id| self.acquisitions.contains_key(id)));
         }
         assert!(self.lines.values().flatten().chain(&self.candidacy).all(|id| self.acquisitions.contains_key(id)));
     }

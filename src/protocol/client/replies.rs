@@ -77,9 +77,7 @@ impl LeaseClient {
                 Sent::Attempt { id, owner } => {
                     if let Some(acquisition) = self.acquisitions.get_mut(&id).filter(|found| is_current(found, owner)) {
                         acquisition.votes[server].may_hold = MayHold::EvenAfterRefusal;
-                        let is_held = acquisition.grant().is_some();
-                        let queue = if is_held { &mut link.outbox.renewals } else { &mut link.outbox.attempts };
-                        queue.insert(id);
+                        link.outbox.queue(id, acquisition);
                     }
                 }
             }
@@ -103,7 +101,7 @@ impl LeaseClient {
             match acquisition.phase {
                 Phase::Queued => {}
                 Phase::Resting | Phase::Trying { .. } => unheld.push(id),
-                Phase::Held { .. } => drop(link.outbox.renewals.insert(id)),
+                Phase::Held { .. } => link.outbox.queue(id, acquisition),
             }
         }
         unheld.into_iter().for_each(|id| self.begin_attempt(id));

@@ -28,6 +28,13 @@ pub enum Priority {
     Bulk,
 }
 
+impl Priority {
+    /// Whether it goes ahead of the others when more is waiting than fits in a call.
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::First | Self::High)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Held(Kind),

@@ -44,7 +44,7 @@ fn thousands_of_held_locks_are_kept_far_from_redis_in_small_calls() {
 }
 
 #[test]
-fn a_held_lock_that_could_not_be_renewed_is_refused_and_runs_still_go_first() {
+fn a_held_lock_that_could_not_be_renewed_is_refused() {
     let (mut rig, term) = Rig::new(1, 10 * MILLISECOND);
     rig.time_per_op = 2 * MILLISECOND;
     let locks: Vec<_> = (0..4_000).map(|name| rig.ask(0, hold(name))).collect();
@@ -57,6 +57,18 @@ fn a_held_lock_that_could_not_be_renewed_is_refused_and_runs_still_go_first() {
     rig.wait(LEASE);
     let lock = rig.ask(0, hold(0));
     rig.time_grant(0, lock);
+}
+
+#[test]
+fn a_run_goes_ahead_of_thousands_of_locks_and_claims() {
+    let (mut rig, _) = Rig::new(1, 10 * MILLISECOND);
+    rig.time_per_op = 2 * MILLISECOND;
+    (0..4_000).flat_map(|name| [hold(name), claim(name)]).for_each(|request| _ = rig.ask(0, request));
+    rig.wait(LEASE);
+    let run = rig.ask(0, Acquire::renewed("n:j:job").with_priority(Priority::High));
+    assert!(rig.time_grant(0, run) < SECOND);
+    rig.wait(2 * LEASE);
+    assert!(rig.holds(0, run));
 }
 
 #[test]

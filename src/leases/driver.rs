@@ -81,18 +81,20 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
                 alarm_at = wake;
             }
             tokio::select! {
+                // A hint that came with a reply is the older news, and would cause a needless try if heard after it.
+                biased;
+                (server, push) = next_of_any(&mut pushes, UnboundedReceiver::poll_recv) => {
+                    self.hear(server, push);
+                    while let Ok(push) = pushes[server].try_recv() {
+                        self.hear(server, push);
+                    }
+                }
                 Some((server, result)) = checks.next() => self.finish_check(server, result),
                 (server, called) = next_of_any(&mut calls, StreamExt::poll_next_unpin) => {
                     if called.result.is_err() {
                         calls[server] = FuturesOrdered::new();
                     }
                     self.finish_call(server, called);
-                }
-                (server, push) = next_of_any(&mut pushes, UnboundedReceiver::poll_recv) => {
-                    self.hear(server, push);
-                    while let Ok(push) = pushes[server].try_recv() {
-                        self.hear(server, push);
-                    }
                 }
                 () = shared.work.notified() => {}
                 () = &mut alarm => alarm_at = Moment::default(),

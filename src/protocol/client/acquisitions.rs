@@ -1,11 +1,16 @@
 //! The life of an acquisition: trying, waiting, holding and giving back.
 
+use std::time::Duration;
+
 use super::Timer;
 use super::{Event, FIRST_PAUSE, LeaseClient};
 use crate::protocol::acquisition::{Acquire, Acquisition, Grant, Loss, MayHold, Phase, Verdict, Vote};
 use crate::protocol::ids::{AcquisitionId, Owner, Ticket, Token};
 use crate::protocol::time::Moment;
 use crate::protocol::wire::{Announce, Kind, Op, Priority, State, Wait, semaphore_of};
+
+/// The next waiter for a lock that this agent has just won asks after this long, or as the lock is released.
+const BRIEF_HOLD: Duration = Duration::from_millis(5);
 
 impl LeaseClient {
     pub fn acquire(&mut self, now: Moment, request: Acquire) -> AcquisitionId {
@@ -34,7 +39,10 @@ impl LeaseClient {
         } else if let Some(acquisition) = self.acquisitions.get(&id) {
             let is_in_line = matches!(acquisition.phase, Phase::Resting | Phase::Trying { .. });
             self.give_back(id, acquisition.request.ticket().filter(|_| is_in_line));
-            self.remove_acquisition(id);
+            let acquisition = self.remove_acquisition(id);
+            if acquisition.grant().is_some() {
+                self.retry_first_in_line(&acquisition.request.name);
+            }
         }
     }
 
@@ -77,6 +85,17 @@ impl LeaseClient {
             Phase::Trying { is_outdated, .. } => *is_outdated = true,
             Phase::Queued | Phase::Held { .. } => {}
         }
+    }
+
+    /// After this agent's own release, the next try goes out in the same call.
+    pub(super) fn retry_first_in_line(&mut self, name: &str) {
+        if let Some(first) = self.first_in_line(name) {
+            self.retry(first);
+        }
+    }
+
+    fn first_in_line(&self, name: &str) -> Option<AcquisitionId> {
+        self.lines.get(name)?.front().copied()
     }
 
     /// Rule 2: releases the present attempt wherever it may be stored, and forgets its votes.
@@ -218,6 +237,17 @@ impl LeaseClient {
         assert!(now < grant.deadline, "a grant is made before its deadline");
         self.events.push_back(Event::Held(id, grant));
         self.give_up_place(id);
+        let Acquisition { request, name, .. } = &self.acquisitions[&id];
+        // A semaphore may have another permit for the next.
+        let is_all_taken = request.wait != Wait::No && request.name == *name;
+        let name = name.clone();
+        self.hold(now, id, grant);
+        if let Some(next) = self.first_in_line(&name).filter(|_| is_all_taken) {
+            self.rest_until(next, now + BRIEF_HOLD);
+        }
+    }
+
+    fn hold(&mut self, now: Moment, id: AcquisitionId, grant: Grant) {
         if self.acquisitions[&id].request.kind != Kind::Renewed {
             let acquisition = self.remove_acquisition(id);
             return self.keep_granted(now, id, acquisition, grant);

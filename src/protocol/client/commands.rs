@@ -46,6 +46,7 @@ impl LeaseClient {
         let own = self.as_own(held);
         *name = self.held(held).0.clone();
         self.lose(held, Loss::Released);
+        self.retry_first_in_line(name);
         Some(own)
     }
 

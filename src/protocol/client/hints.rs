@@ -47,9 +47,7 @@ impl LeaseClient {
                     link.view.refresh();
                 }
                 self.on_released(&name, token, owner);
-                if let Some(&first) = self.lines.get(&name).and_then(|line| line.front()) {
-                    self.retry(first);
-                }
+                self.retry_first_in_line(&name);
             }
         }
     }

@@ -3,8 +3,8 @@
 mod rig;
 
 use tenure::memory::Store;
-use tenure::protocol::wire::Priority;
-use tenure::protocol::{Acquire, Event, Moment};
+use tenure::protocol::wire::{Priority, Wait};
+use tenure::protocol::{Acquire, Command, Event, Moment, Ticket};
 
 use crate::world::{LEASE, Time, span};
 use rig::{Rig, candidacy};
@@ -128,6 +128,44 @@ fn a_clean_handover_takes_two_round_trips_whenever_it_comes() {
         let took = rig.time_grant(new, next);
         assert!(took <= 2 * FAR + 2 * SPACING, "{took} in phase {phase}");
         term = next;
+    }
+}
+
+/// Plays callers that each release one lock a moment after they get it, and wait for it again.
+/// Returns whose turn each was.
+fn take_turns(rig: &mut Rig, callers: &[usize], turns: usize) -> Vec<usize> {
+    let ask = |rig: &mut Rig, caller: usize| {
+        let wait = Wait::InLine(Ticket(rig.now + caller as u64));
+        (callers[caller], rig.ask(callers[caller], Acquire::fixed("l:hot", span(6 * LEASE)).waiting(wait)))
+    };
+    let mut waiting: Vec<_> = (0..callers.len()).map(|caller| ask(rig, caller)).collect();
+    let mut order = Vec::new();
+    while order.len() < turns {
+        let (agent, Event::Held(id, grant)) = rig.next_event(Time::MAX).unwrap() else { continue };
+        let Some(caller) = waiting.iter().position(|waiter| *waiter == (agent, id)) else { continue };
+        rig.wait(MILLISECOND);
+        rig.clients[agent].submit(Command::Revoke { name: "l:hot".into(), token: grant.token });
+        waiting[caller] = ask(rig, caller);
+        order.push(caller);
+    }
+    order
+}
+
+#[test]
+fn a_hot_lock_passes_between_one_agents_callers_in_one_call() {
+    let (mut rig, _) = Rig::new(1, MILLISECOND / 5);
+    let calls = rig.calls;
+    assert_eq!(take_turns(&mut rig, &[0; 4], 200), [0, 1, 2, 3].repeat(50));
+    assert!(rig.calls - calls < 210, "{} calls", rig.calls - calls);
+}
+
+#[test]
+fn nor_do_they_keep_it_from_another_agents() {
+    let (mut rig, _) = Rig::new(3, MILLISECOND / 5);
+    let order = take_turns(&mut rig, &[0, 0, 0, 0, 1, 2], 600);
+    for caller in 0..6 {
+        let turns = order.iter().filter(|turn| **turn == caller).count();
+        assert!((90..=110).contains(&turns), "caller {caller} had {turns} turns");
     }
 }
 

@@ -3,7 +3,8 @@
 //! The script makes two agents of the group its *copiers*. A copier scans the hash once, and then
 //! follows a journal of what changes. Any agent keeps the tombstones of its own releases for a while.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
 
 use super::ack::Exchange;
 use super::fixed::Kept;
@@ -53,6 +54,8 @@ enum Role {
 pub struct Copies {
     leases: BTreeMap<Name, Entry<Kept>>,
     tombstones: BTreeMap<(Name, Owner), Entry<Burial>>,
+    /// Their holders' names, each stored once.
+    holders: BTreeSet<Name>,
     round: u32,
     role: Role,
     read_is_due: bool,
@@ -200,8 +203,9 @@ impl Copies {
         {
             ends = ends.max(known.ends);
         }
-        self.leases
-            .insert(name, Entry { value: Kept { lease: FixedLease::of(record, kind), ends }, round: self.round });
+        self.holders.insert(record.holder.clone());
+        let lease = FixedLease { holder: self.holders.get(&record.holder).cloned(), ..FixedLease::of(record, kind) };
+        self.leases.insert(name, Entry { value: Kept { lease, ends }, round: self.round });
     }
 
     pub fn forget(&mut self, name: &str) {
@@ -231,6 +235,8 @@ impl Copies {
             self.next_purge = now + timing.time_to_copy();
             self.leases.retain(|_, lease| now < lease.value.ends);
             self.tombstones.retain(|_, tombstone| now < tombstone.value.ends);
+            self.holders.retain(|holder| Rc::strong_count(holder) > 1);
+            self.write_backs.shrink_to_fit();
         }
     }
 }

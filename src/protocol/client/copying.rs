@@ -59,7 +59,7 @@ impl LeaseClient {
     /// The owner tells it from a rival's losing attempt on a quorum.
     fn find_own(&self, name: &str, token: Token, owner: Owner) -> Option<(AcquisitionId, &OwnLease)> {
         let id = self.find_held(name, token)?;
-        self.own.get(&id).filter(|own| own.kept.lease.owner == owner).map(|own| (id, own))
+        self.own.get(&id).filter(|own| own.kept.lease.owner == owner).map(|own| (id, &**own))
     }
 
     /// Whether a copy would add nothing to what this agent writes back anyway.

@@ -17,7 +17,7 @@ impl LeaseClient {
         }
         for (&id, own) in &self.own {
             assert!(own.deadline <= own.kept.ends, "Rule 4: a fixed lease is written back for all that was promised");
-            assert_eq!(self.timers.get(Timer::Expiry(id)), Some(own.kept.ends));
+            assert!(self.own_ends.contains(&(own.kept.ends, id)));
             assert!(self.quorum.is_majority(own.stored_on.count()), "Rule 7: a majority stored it");
         }
         self.assert_indexes();
@@ -67,10 +67,10 @@ impl LeaseClient {
     }
 
     fn assert_nothing_outlives_its_request(&self) {
+        assert_eq!(self.own_ends.len(), self.own.len());
         for timer in self.timers.all() {
             let is_needed = match timer {
                 Timer::Acquisition(id) => self.acquisitions.contains_key(&id),
-                Timer::Expiry(id) => self.own.contains_key(&id),
                 Timer::Command(id) => self.commands.contains_key(&id),
             };
             assert!(is_needed, "{timer:?} is left over");

@@ -54,8 +54,6 @@ pub struct GroupView {
 enum Timer {
     /// Its next attempt, the end of its patience with this one, or its deadline once it is held.
     Acquisition(AcquisitionId),
-    /// The end of a fixed lease.
-    Expiry(AcquisitionId),
     /// Its next try.
     Command(CommandId),
 }
@@ -89,8 +87,10 @@ pub struct LeaseClient {
     candidacy: Option<AcquisitionId>,
     /// Waiting acquisitions by name. Only the first of each line asks Redis.
     lines: HashMap<Name, VecDeque<AcquisitionId>>,
-    /// The fixed leases that this agent granted or extended.
-    own: BTreeMap<AcquisitionId, OwnLease>,
+    /// The fixed leases that this agent granted or extended. Boxed, as rising keys leave a tree's nodes half empty.
+    own: BTreeMap<AcquisitionId, Box<OwnLease>>,
+    /// When each ends. They can be so many that a timer for each would take too much memory.
+    own_ends: BTreeSet<(Moment, AcquisitionId)>,
     /// All that is held, renewed or fixed.
     by_token: BTreeSet<(Token, AcquisitionId)>,
     /// Those of them that are listed, by age.
@@ -121,6 +121,7 @@ impl LeaseClient {
             candidacy: None,
             lines: HashMap::new(),
             own: BTreeMap::new(),
+            own_ends: BTreeSet::new(),
             by_token: BTreeSet::new(),
             listed: BTreeSet::new(),
             commands: BTreeMap::new(),
@@ -145,10 +146,12 @@ impl LeaseClient {
 
     /// Acts on every timer up to `now`.
     pub fn advance(&mut self, now: Moment) {
+        while let Some(&(_, id)) = self.own_ends.first().filter(|(ends, _)| *ends <= now) {
+            self.lose(id, Loss::Expired);
+        }
         while let Some(timer) = self.timers.take_due(now) {
             match timer {
                 Timer::Acquisition(id) => self.on_acquisition_timer(now, id),
-                Timer::Expiry(id) => self.lose(id, Loss::Expired),
                 Timer::Command(id) => self.send_command(id),
             }
         }
@@ -160,7 +163,8 @@ impl LeaseClient {
         let links = self.links.iter().map(|link| link.next_wake(now, is_active, self.timing));
         let leaders = self.links.iter().filter_map(|link| link.view.leader.as_ref());
         let fading = leaders.map(|leader| self.forgotten_at(leader)).filter(|at| *at > now);
-        links.chain(self.timers.next()).chain(fading).min().unwrap_or(Moment::NEVER)
+        let own_end = self.own_ends.first().map(|(ends, _)| *ends);
+        links.chain(self.timers.next()).chain(own_end).chain(fading).min().unwrap_or(Moment::NEVER)
     }
 
     pub fn view(&self, now: Moment) -> GroupView {

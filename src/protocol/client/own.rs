@@ -1,7 +1,6 @@
 //! The life of a fixed lease once it is granted: written back after each loss, until it ends. Rule 4.
 
 use super::LeaseClient;
-use super::Timer;
 use crate::protocol::acquisition::{Acquisition, Grant, Loss};
 use crate::protocol::command::{PendingCommand, Response};
 use crate::protocol::fixed::{Kept, OwnLease};
@@ -70,14 +69,14 @@ impl LeaseClient {
             }
         }
         self.index(id, own.kept.lease.token, own.since, is_listed);
-        self.timers.set(Timer::Expiry(id), own.kept.ends);
-        self.own.insert(id, own);
+        self.own_ends.insert((own.kept.ends, id));
+        self.own.insert(id, Box::new(own));
     }
 
     pub(super) fn remove_own(&mut self, id: AcquisitionId) -> OwnLease {
-        let own = self.own.remove(&id).expect("the lease is this agent's");
+        let own = *self.own.remove(&id).expect("the lease is this agent's");
         self.unindex(id, own.kept.lease.token, own.since);
-        self.timers.clear(Timer::Expiry(id));
+        self.own_ends.remove(&(own.kept.ends, id));
         for link in &mut self.links {
             link.outbox.withdraw(id);
         }

@@ -8,5 +8,6 @@ repeat
     redis.call('HDEL', KEYS[1], page[2][i])
   end
 until cursor == '0'
+redis.call('HGET', KEYS[1], '')
 redis.call('HLEN', KEYS[1])
 return type(redis.pcall('PUBLISH', KEYS[1], 'C')) == 'number' and 1 or 0

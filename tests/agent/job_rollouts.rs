@@ -159,5 +159,5 @@ fn idle_jobs_cost_redis_no_commands() {
     settle(&agent);
     let after = counts();
     let per_renewal = (after.0 - before.0) / (after.1 - before.1);
-    assert!(per_renewal < 30.0, "{per_renewal} commands for each renewal");
+    assert!(per_renewal < 11.0, "{per_renewal} commands for each renewal");
 }

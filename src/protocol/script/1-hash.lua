@@ -31,21 +31,100 @@ local group -- the field of that name, which every version of the agent reads an
 local extra -- the field of that name: what group has no room for
 local run -- what the ops of this call have done so far
 
+---- The hash. Each command costs Redis time, and on some services money, so fields are read and written together
+
+local MOST_UNSAVED = 1024 -- a command's arguments must fit on Lua's stack
+
+local known -- the text of each field that this call has read or written, or false if there is no such field
+local unsaved, is_unsaved -- those that it has yet to write, in order and by name
+local messages -- what it has yet to publish
+
+local function forget_fields()
+  known, unsaved, is_unsaved, messages = {}, {}, {}, {}
+end
+
+local function save_fields()
+  local values, deleted = {}, {}
+  for i = 1, #unsaved do
+    local field = unsaved[i]
+    if known[field] then
+      local count = #values
+      values[count + 1], values[count + 2] = field, known[field]
+    else
+      deleted[#deleted + 1] = field
+    end
+  end
+  unsaved, is_unsaved = {}, {}
+  if #deleted > 0 then
+    redis.call('HDEL', KEYS[1], unpack(deleted))
+  end
+  -- A full Redis refuses a script's first growing write, but none after another write.
+  if #values > 0 and type(redis.pcall('HSET', KEYS[1], unpack(values))) ~= 'number' then
+    redis.call('HDEL', KEYS[1], '')
+    redis.call('HSET', KEYS[1], unpack(values))
+  end
+end
+
+local function read(field)
+  if known[field] == nil then
+    known[field] = redis.call('HGET', KEYS[1], field)
+  end
+  return known[field]
+end
+
+-- Returns the text of each, or false.
+local function read_all(fields)
+  local texts = redis.call('HMGET', KEYS[1], unpack(fields))
+  for i = 1, #fields do
+    local field = fields[i]
+    if known[field] == nil then
+      known[field] = texts[i]
+    else
+      texts[i] = known[field]
+    end
+  end
+  return texts
+end
+
 local function get(field)
-  return redis.call('HGET', KEYS[1], field) or ''
+  return read(field) or ''
 end
 
 local function set(field, value)
-  redis.call('HSET', KEYS[1], field, value)
+  known[field] = value
+  if not is_unsaved[field] then
+    is_unsaved[field], unsaved[#unsaved + 1] = true, field
+    if #unsaved == MOST_UNSAVED then
+      save_fields()
+    end
+  end
 end
 
 local function delete(field)
-  redis.call('HDEL', KEYS[1], field)
+  set(field, false)
+end
+
+local function count_fields()
+  save_fields()
+  return redis.call('HLEN', KEYS[1])
+end
+
+-- The next cursor, and fields and their texts in turn.
+local function scan_fields(cursor, count, ...)
+  save_fields()
+  return unpack(redis.call('HSCAN', KEYS[1], cursor, 'COUNT', count, ...))
+end
+
+local function publish(message)
+  messages[#messages + 1] = message
 end
 
 -- Publishing may be denied. Waiters then find out by their next call.
-local function publish(message)
-  redis.pcall('PUBLISH', KEYS[1], message)
+local function save_and_publish()
+  save_fields()
+  for i = 1, #messages do
+    redis.pcall('PUBLISH', KEYS[1], messages[i])
+  end
 end
 
 -- Ids are too long for Lua's numbers, so they stay text.
@@ -106,7 +185,7 @@ local function read_extra(text)
       roster_version = now, member_count = 0, successors = NOBODY,
     }
   end
-  local read = {
+  local parts = {
     swept_at = min(tonumber(swept_at), now), page = tonumber(page), is_page_open = is_page_open == '1',
     copied = tonumber(copied),
     copiers = {
@@ -120,14 +199,13 @@ local function read_extra(text)
   }
   -- An older agent moves the clock in group only, and keeps no journal. A missing page says so.
   if tonumber(clock) ~= group.clock then
-    read.page, read.is_page_open, read.copied, read.raisers = read.page + 1, false, group.counter, UNKNOWN_RAISERS
-    read.copiers = no_copiers()
+    parts.page, parts.is_page_open, parts.copied = parts.page + 1, false, group.counter
+    parts.raisers, parts.copiers = UNKNOWN_RAISERS, no_copiers()
   end
-  return read
+  return parts
 end
 
--- Also sets the fields and values that it is given, and returns how many of all those were new.
-local function save_group(...)
+local function save_group()
   local group_text = format(
     '%s %d %d %d %d %d %d %s %s %s',
     group.epoch, group.held_back and 1 or 0, now, group.counter, group.longest, group.longest_at,
@@ -140,5 +218,6 @@ local function save_group(...)
     first.id, first.expires, second.id, second.expires, extra.shorter, extra.raised_at, extra.raisers,
     extra.config_epoch, extra.config_epoch_at, extra.roster_version, extra.member_count, extra.successors, extra.cause
   ))
-  return redis.call('HSET', KEYS[1], 'group', group_text, 'extra', extra_text, ...)
+  set('group', group_text)
+  set('extra', extra_text)
 end

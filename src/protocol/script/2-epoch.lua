@@ -48,7 +48,7 @@ local function take_agents_memory()
   end
 end
 
--- It is saved at once, as a script that fails halfway is not rolled back.
+-- It is saved ahead of all that follows, as a script that fails halfway is not rolled back.
 local function begin_epoch(cause)
   group.epoch, group.held_back, group.server_id = request.next_epoch, true, request.server_id
   group.longest_at, group.restoring_until, group.cursor = now, 0, '0'

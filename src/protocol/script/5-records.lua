@@ -49,10 +49,9 @@ local function save(name, r)
   if field then
     -- Should two claims of a quorum share a token, it finds neither.
     local target = (indexed_name(field) or name) == name and name or ''
-    redis.call('HSET', KEYS[1], name, r.text, field, format('i\t0\t%d\t%d\t%s', r.expires, r.length, target))
-  else
-    set(name, r.text)
+    set(field, format('i\t0\t%d\t%d\t%s', r.expires, r.length, target))
   end
+  set(name, r.text)
   return r.text
 end
 
@@ -75,7 +74,7 @@ local function load(name)
   if run.in_the_way then -- of a permit that is being written back
     return run.in_the_way
   end
-  local text = redis.call('HGET', KEYS[1], name)
+  local text = read(name)
   local r = text and decode(text)
   if text and not r then
     -- It may have overwritten a live lease, which is a loss like any other.
@@ -183,7 +182,7 @@ local USUAL_SHARE = 1 / 2
 local COPIED_LOCK_SHARE = 1 / 32 -- a lock that only the copiers have needs least
 
 local function bury(name, owner, token, left, share)
-  if left > shortest_tombstone() and redis.call('HLEN', KEYS[1]) > request.capacity * share then
+  if left > shortest_tombstone() and count_fields() > request.capacity * share then
     left = shortest_tombstone()
   end
   local field = tombstone_field(name, owner)

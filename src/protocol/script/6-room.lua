@@ -6,15 +6,15 @@ local PAUSE_WHEN_FULL = SECOND / 4
 local HEADROOM = { high = 1 / 4, normal = 1 / 8, bulk = 0 }
 
 local function sweep(count)
-  local page = redis.call('HSCAN', KEYS[1], group.cursor, 'COUNT', count)
-  group.cursor = page[1]
-  local fields = page[2]
+  local fields
+  group.cursor, fields = scan_fields(group.cursor, count)
   for i = 1, #fields, 2 do
     local state, token, expires, length, rest = match(fields[i + 1], '^(.)\t(%d+)\t(%d+)\t(%d+)\t()')
     if state then
       expires, length = tonumber(expires), tonumber(length)
       -- A paced claim still sets the rhythm for a period after it is due.
-      if has_expired(state, expires + (state == 'p' and length + floor(length / 10) or 0), length) then
+      local ends = state == 'p' and expires + length + floor(length / 10) or expires
+      if ends <= now and has_expired(state, ends, length) then
         delete(fields[i])
       elseif expires > now + length and length <= LONGEST_FIXED then
         set(fields[i], format('%s\t%s\t%d\t%d\t%s', state, token, now + length, length, sub(fields[i + 1], rest)))
@@ -30,7 +30,7 @@ local function sweep_for_room()
   end
   local before = run.size
   sweep(SWEEP_WHEN_FULL)
-  run.size = redis.call('HLEN', KEYS[1])
+  run.size = count_fields()
   extra.swept_at = before - run.size < SWEEP_WHEN_FULL / 8 and now or 0
 end
 
@@ -39,7 +39,7 @@ local function has_room(priority)
     return true
   end
   local limit = request.capacity + floor(request.capacity * HEADROOM[priority])
-  run.size = run.size or redis.call('HLEN', KEYS[1])
+  run.size = run.size or count_fields()
   if run.size >= limit then
     sweep_for_room()
   end

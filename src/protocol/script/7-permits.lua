@@ -23,7 +23,7 @@ function ops.semaphore(op, named, ...)
     for i = #fields + 1, limit do
       fields[i] = semaphore .. '\t' .. i
     end
-    local permits = redis.call('HMGET', KEYS[1], unpack(fields))
+    local permits = read_all(fields)
     for i = 1, limit do
       local text = permits[i]
       if text then

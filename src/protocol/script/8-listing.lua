@@ -28,8 +28,8 @@ function ops.list(prefix, after, before, cursor)
     return 'U'
   end
   local pattern = string.gsub(prefix, '[%*%?%[%]\\]', '\\%0') .. '*'
-  local page = redis.call('HSCAN', KEYS[1], cursor, 'COUNT', FIELDS_PER_LIST, 'MATCH', pattern)
-  local fields, leases = page[2], {}
+  local next_cursor, fields = scan_fields(cursor, FIELDS_PER_LIST, 'MATCH', pattern)
+  local leases = {}
   for i = 1, #fields, 2 do
     local name = fields[i]
     if sub(name, 1, #prefix) == prefix and (before == '' or precedes(name, before)) and precedes(after, name) then
@@ -39,5 +39,5 @@ function ops.list(prefix, after, before, cursor)
       end
     end
   end
-  return { group.epoch, page[1], leases }
+  return { group.epoch, next_cursor, leases }
 end

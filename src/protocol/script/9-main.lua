@@ -5,6 +5,8 @@ local ARITY = {
   acquire = 8, confirm = 6, renew = 7, restore = 9, bury = 4, release = 5, extend = 6, revoke = 4, peek = 1,
   nominate = 2, register = 3, scan = 1, follow = 1, members = 0, rank = 1, list = 4,
 }
+-- The ops whose first argument, after this, names a field.
+local FIELD_PREFIX = { acquire = '', renew = '', restore = '', release = '', extend = '', revoke = '', register = 'n:' }
 
 -- codec::Context, wire::EpochEvidence and wire::Request say what each means. Zero stands for none.
 local function read_request()
@@ -25,49 +27,63 @@ local function read_request()
   }
 end
 
+local function arity(at)
+  return ARITY[ARGV[at]] or 1 + ARITY[ARGV[at + 1]] -- a semaphore's op is followed by an ordinary one
+end
+
+-- Reads, with one command, most of what the call will need.
+local function read_ahead()
+  local fields, at = { 'format', 'group', 'extra', 'server', request.observed, member_field(request.agent) }, HEADER + 1
+  while ARGV[at] do
+    local prefix = FIELD_PREFIX[ARGV[at]]
+    if prefix then
+      fields[#fields + 1] = prefix .. ARGV[at + 1]
+    end
+    at = at + arity(at) + 1
+  end
+  read_all(fields)
+end
+
 local function run_ops()
   local outcomes, at = {}, HEADER + 1
   while ARGV[at] do
-    local op = ARGV[at]
-    local arity = ARITY[op] or 1 + ARITY[ARGV[at + 1]] -- a semaphore's op is followed by an ordinary one
-    outcomes[#outcomes + 1] = ops[op](unpack(ARGV, at + 1, at + arity))
-    at = at + arity + 1
+    local last = at + arity(at)
+    if ARGV[at] == 'scan' or ARGV[at] == 'follow' then
+      save_fields() -- a copier reads Redis itself
+    end
+    outcomes[#outcomes + 1] = ops[ARGV[at]](unpack(ARGV, at + 1, last))
+    at = last + 1
   end
   return outcomes
 end
 
--- A member's lease is renewed in the same write as the group's fields, so that it costs no command.
-local function save_all()
-  if request.description == '' then
-    save_group()
-    return
-  end
-  local is_new = save_group(member_field(request.agent), expiring('m', 0, request.lease, request.description)) > 0
-  if is_new and request.membership == 'renew' then -- it had been dropped
+local function renew_member()
+  local field = member_field(request.agent)
+  local was_dropped = not read(field)
+  set(field, expiring('m', 0, request.lease, request.description))
+  if was_dropped and request.membership == 'renew' then
     announce_member()
-    save_group()
   end
 end
 
 local function main()
-  -- A full Redis refuses a script's first growing write, but none after another write.
-  delete('')
   local time = redis.call('TIME')
   now = tonumber(time[1]) * SECOND + tonumber(time[2])
-  local stored = redis.call('HMGET', KEYS[1], 'format', 'group', 'extra', 'server')
-  local stored_format, stored_group = stored[1], stored[2]
+  request, run = read_request(), { changed = {} }
+  forget_fields()
+  read_ahead()
+  local stored_format, stored_group = read('format'), read('group')
   if stored_format ~= FORMAT and match(stored_format or '', '^%d+$') then
     return redis.error_reply('FORMAT ' .. stored_format)
   end
-  request, run = read_request(), { changed = {} }
   group = read_group(stored_format == FORMAT and stored_group or '')
-  extra = read_extra(stored[3] or '')
+  extra = read_extra(get('extra'))
   if group.epoch and has_other_server_id() and not request.server_id_is_fresh then
     -- The agent's reading may be the older one. If it replaced the stored id, agents would fight over it.
     return 0
   end
 
-  check_history(stored[4] or '')
+  check_history(get('server'))
   if stored_group and not group.clock then
     extra.cause = 'unreadable\t' .. (stored_format == FORMAT and 'group' or 'format')
   end
@@ -82,17 +98,22 @@ local function main()
     announce_member()
   end
 
+  if request.sweep > 0 and request.trusted_for_lease > 0 and may_grant() then
+    sweep(request.sweep) -- ahead of the ops, so that their writes and the group's are one command
+  end
+
   local outcomes = run_ops()
 
-  if request.sweep > 0 and request.trusted_for_lease > 0 and may_grant() then
-    sweep(request.sweep)
-  end
   local observed = load(request.observed)
   if #run.changed > 0 then
     save_journal()
   end
   local journal_page = is_copier() and extra.page or 0
-  save_all()
+  if request.description ~= '' then
+    renew_member()
+  end
+  save_group()
+  save_and_publish()
   return {
     now, group.epoch, group.held_back and 1 or 0, extra.cause, group.longest, group.counter, journal_page,
     extra.roster_version, extra.member_count, extra.successors, observed and observed.text or '', outcomes,

@@ -242,7 +242,7 @@ impl LeaseClient {
         for queue in sharing {
             self.add_from(queue, share, batch, server, now);
         }
-        for queue in [Queue::Urgent, Queue::Renewals, Queue::WriteBacks, Queue::Commands, Queue::Attempts] {
+        for queue in [Queue::Urgent, Queue::WriteBacks, Queue::Commands, Queue::Attempts, Queue::Renewals] {
             self.add_from(queue, room(batch), batch, server, now);
         }
     }

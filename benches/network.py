@@ -154,8 +154,7 @@ def restart(lab: Lab) -> None:
 def memory(lab: Lab) -> None:
     """One agent grants the claims, and the other copies them."""
     redis, keep = lab.redis(), 35
-    agents = [lab.agent(name, "--redis", redis.url) for name in "ab"]
-    agents.sort(key=leader(agents).__ne__)
+    agents = [leader([lab.agent("a", "--redis", redis.url)]), lab.agent("b", "--redis", redis.url)]
     eventually("the copier", agents[1].follows)
     idle = list(map(resident_mib, agents))
     make_claims(agents[0], f"{keep}s")

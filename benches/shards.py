@@ -98,21 +98,21 @@ def report_rest(what: str, redis: Redis, workers: Workers) -> None:
 
 def come_and_go(workers: Workers, agents: list[Agent]) -> None:
     """The first agent has asked longest, so it starts as the coordinator."""
-    exits, kills, joins = [], [], []
+    trials: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for trial, agent in enumerate(agents[:13]):
         is_clean = trial < 10
         if not is_clean:
             agent.kill()
         workers.remove(agent)
         agent.process.terminate()
-        (exits if is_clean else kills).append(workers.even_out())
+        trials["A clean exit" if is_clean else "A kill"].append(workers.even_out())
         agent.process.wait()
         agent.restart()
         workers.add(agent)
-        joins.append(workers.even_out())
+        trials["A join"].append(workers.even_out())
         workers.rest(0.3)
-    for what, trials in [("A clean exit", exits), ("A join", joins), ("A kill", kills)]:
-        report_moves(what, trials)
+    for what, results in trials.items():
+        report_moves(what, results)
 
 
 def fifty_agents(lab: Lab) -> None:

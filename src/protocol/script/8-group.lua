@@ -51,8 +51,8 @@ local function copy(fields, page, cursor, is_complete)
 end
 
 function ops.scan(cursor)
-  local found = redis.call('HSCAN', KEYS[1], cursor, 'COUNT', NAMES_PER_READ)
-  return copy(found[2], extra.page, found[1], found[1] == '0')
+  local next_cursor, fields = scan_fields(cursor, NAMES_PER_READ)
+  return copy(fields, extra.page, next_cursor, next_cursor == '0')
 end
 
 -- Reads what the pages after `page` name, or answers G if one of them is missing.
@@ -75,7 +75,7 @@ function ops.follow(page)
     return 'G' -- no agent wrote such a journal
   end
   local fields = {}
-  for i, text in ipairs(redis.call('HMGET', KEYS[1], unpack(names))) do
+  for i, text in ipairs(read_all(names)) do
     fields[2 * i - 1], fields[2 * i] = names[i], text
   end
   return copy(fields, page, '0', page == extra.page)

@@ -48,9 +48,6 @@ local function run_ops()
   local outcomes, at = {}, HEADER + 1
   while ARGV[at] do
     local last = at + arity(at)
-    if ARGV[at] == 'scan' or ARGV[at] == 'follow' then
-      save_fields() -- a copier reads Redis itself
-    end
     outcomes[#outcomes + 1] = ops[ARGV[at]](unpack(ARGV, at + 1, last))
     at = last + 1
   end

@@ -147,7 +147,7 @@ pub fn refused(refusal: Refusal, mut body: Value) -> Reply {
         Refusal::CannotTell(why) => Err(Problem::cannot_tell(why)),
         Refusal::Full => Err(Problem::new(
             StatusCode::INSUFFICIENT_STORAGE,
-            "the limit on live claims and locks is reached; use a shorter keep or ttl, or fewer names",
+            "the limit on live claims and locks is reached; use a shorter keep or ttl, or fewer names or held locks",
         )),
     }
 }

@@ -3,6 +3,7 @@
 pub mod listing;
 mod long;
 
+use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -161,16 +162,22 @@ impl Locks {
         let request = Acquire { is_listed: true, ..request.one_of(limit.unwrap_or(Limit::ONE)) };
         let is_other = |record: &Record| limit.is_some_and(|limit| limit != record.limit());
         if !wait.is_zero() {
-            // A plain lock would wait for a semaphore to empty.
-            if limit == Some(Limit::ONE)
-                && let Ok(Answer::Held { record, .. }) = self.peek(field(name), patience).await
-                && is_other(&record)
-            {
-                return Err(Refusal::OtherLimit(record.limit()));
-            }
             let ticket = Ticket(jiff::Timestamp::now().as_microsecond().max(1) as u64);
             let mut lease = self.leases.acquire(request.clone().waiting(Wait::InLine(ticket)));
-            if let Some(grant) = timeout(wait, lease.decided()).await.ok().and_then(|standing| standing.grant()) {
+            // Only what is there on arrival refuses it. Another limit that comes later is waited for.
+            let occupant = self.leases.submit(Command::Peek { name: field(name) });
+            let other_limit = async {
+                match occupant.await {
+                    Answer::Held { record, .. } if is_other(&record) => record.limit(),
+                    _ => pending().await,
+                }
+            };
+            let standing = tokio::select! {
+                biased;
+                standing = timeout(wait, lease.decided()) => standing.ok(),
+                other = other_limit, if limit.is_some() => return Err(Refusal::OtherLimit(other)),
+            };
+            if let Some(grant) = standing.and_then(|standing| standing.grant()) {
                 return Ok((lease, grant));
             }
         }

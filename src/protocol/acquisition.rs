@@ -59,11 +59,6 @@ impl Acquire {
         if limit == Limit::ONE { self } else { Self { name: limit.semaphore(&self.name), ..self } }
     }
 
-    /// Whether `record`, which is live, ends the request.
-    pub fn is_refused_by(&self, record: &Record) -> bool {
-        self.wait == Wait::No || semaphore_of(&self.name).is_some_and(|(_, limit)| limit != record.limit())
-    }
-
     pub fn ticket(&self) -> Option<Ticket> {
         match self.wait {
             Wait::InLine(ticket) => Some(ticket),

@@ -49,7 +49,7 @@ pub struct Options {
     /// Hold this lock around the command, in place of leading
     #[arg(long, value_name = "NAME", value_parser = text::name)]
     lock: Option<String>,
-    /// Let up to this many hold the lock at once [default: 1]
+    /// Let up to this many hold the lock at once [default: one, and a semaphore counts as its holder]
     #[arg(long, value_name = "N", requires = "lock")]
     limit: Option<Limit>,
     /// How long to wait for the lock [default: not at all]

@@ -182,7 +182,7 @@ impl LeaseClient {
                 }
                 self.confirm(now, id, token);
             }
-            Verdict::Taken { record, is_live: true, .. } if acquisition.request.is_refused_by(&record) => {
+            Verdict::Taken { record, is_live: true, .. } if acquisition.request.wait == Wait::No => {
                 self.events.push_back(Event::Taken(id, record));
                 self.release(id);
             }

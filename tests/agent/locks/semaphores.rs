@@ -310,3 +310,17 @@ fn quorum_rivals_on_a_real_network_fill_a_semaphore_and_never_overfill_it() {
     assert_eq!(distinct.len(), 36);
     until("nothing to be left", || servers.iter().all(|server| fields(server, "l:api").is_empty()));
 }
+
+#[test]
+fn a_waiter_goes_on_waiting_when_a_plain_lock_gets_in_first() {
+    let redis = Redis::start();
+    let group = Group::behind_relays(&redis, 2);
+    let permits = [take(&group[0], 2), take(&group[0], 2)];
+    let mut waiter = group[1].begin("POST /locks/api?ttl=1h&wait=1h&limit=2");
+    until("the waiter", || waiters(&redis, 2) == 1);
+    group[1].process.signal(Signal::STOP);
+    assert_eq!(permits.map(|token| release(&group[0], token)), [204, 204]);
+    let lock = group[0].ask("POST /locks/api?ttl=1500ms&wait=1m").token();
+    group[1].process.signal(Signal::CONT);
+    assert!(waiter.receive().unwrap().token() > lock);
+}

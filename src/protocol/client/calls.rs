@@ -81,6 +81,9 @@ impl LeaseClient {
         };
         link.checks.pass(now, is_same_connection, hears_hints, link.turns.check_interval(&mut self.rng));
         link.turns.on_check_passed();
+        if !is_same_connection {
+            link.calls.start_slowly();
+        }
         // Hints may have been missed.
         if !(is_same_connection && hears_hints) {
             self.sync_all_registers(server, Access::Read);

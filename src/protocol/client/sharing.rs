@@ -23,7 +23,7 @@ impl LeaseClient {
     /// Watches the register `name`, and shares `register` unless the group has a later version.
     ///
     /// A register is read with every attempt at the lease of the same name, and is stored before any
-    /// release that follows it. So a new holder has what the last one wrote.
+    /// release that goes in the same call. So a new holder has what the last one wrote with its release, or saw stored.
     pub fn write_register(&mut self, name: Name, register: Register) {
         self.sync_everywhere(&name, Access::Write);
         self.registers.write(name, register);

@@ -110,9 +110,13 @@ impl InFlight {
         call
     }
 
-    /// The next connection starts slowly, as a server that has just come back has every agent's write-backs to store.
-    pub fn take_all(&mut self) -> Vec<Call> {
+    /// For a new connection, as a server that has just come back has every agent's write-backs to store.
+    pub fn start_slowly(&mut self) {
         self.headroom = 0;
+    }
+
+    pub fn take_all(&mut self) -> Vec<Call> {
+        self.start_slowly();
         std::iter::from_fn(|| self.take()).collect()
     }
 

@@ -6,6 +6,7 @@ from clients.driver import Driver
 from clients.journal import Journal
 from clients.lane import LEASE, Lane, in_every_language
 from support import eventually, frozen
+from support.agent import TENURE, Agent
 
 # From gzip's trailer: printf %s KEY | gzip | tail -c 8 | od -An -N4 -tu4
 CRCS = {
@@ -133,8 +134,11 @@ def test_a_new_count_is_refused_once_and_takes_over_when_the_old_work_has_ended(
 
 @in_every_language
 def test_one_process_can_own_the_most_shards_that_a_set_has(lane: Lane) -> None:
-    journal = lane.journal()
-    client = journal.join(lane.client(), 4096)
+    # Starting so many in every language at once can take longer than the usual lease.
+    port, journal = lane.lab.port(), lane.journal()
+    agent = lane.lab.start(Agent, port, [TENURE, "dev", "--listen", port, "--lease", "1m"])
+    lane.cleanup.callback(agent.kill)
+    client = journal.join(lane.client(agent), 4096)
     journal.await_split(4096, client, pause=0.25)
     assert client.ask("stop") == "stopped"
     assert not journal.at_work(client)

@@ -50,7 +50,7 @@ impl LeaseClient {
         Some(own)
     }
 
-    fn as_own(&self, held: AcquisitionId) -> Own {
+    pub(super) fn as_own(&self, held: AcquisitionId) -> Own {
         let ownership = match self.own.get(&held).map(|own| &own.kept.lease) {
             Some(lease) => Ownership { owner: lease.owner, writer: lease.writer, fixed_length: Some(lease.length) },
             None => Ownership { owner: self.acquisitions[&held].owner, writer: Writer::Grant, fixed_length: None },

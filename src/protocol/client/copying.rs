@@ -5,7 +5,7 @@ use crate::protocol::ack::Exchange;
 use crate::protocol::acquisition::Loss;
 use crate::protocol::fixed::OwnLease;
 use crate::protocol::ids::{AcquisitionId, Owner, Page, Token};
-use crate::protocol::wire::{Outcome, Record, Tombstone, Writer};
+use crate::protocol::wire::{Op, Outcome, Record, Tombstone, Writer};
 
 impl LeaseClient {
     /// A replaced primary can still store grants that nobody is told of, with tokens above its successor's.
@@ -51,9 +51,14 @@ impl LeaseClient {
     }
 
     pub(super) fn on_released(&mut self, name: &str, token: Token, owner: Owner) {
-        if let Some((id, _)) = self.find_own(name, token, owner) {
-            self.lose(id, Loss::Released);
+        let Some((id, own)) = self.find_own(name, token, owner) else { return };
+        // The release may have missed a server, or got there before this agent's write-back. Enough such leftovers
+        // would block the name. A semaphore's placeholder can show a permit's token, so only its own name counts.
+        if self.quorum.servers > 1 && *own.name == *name {
+            let release = Op::Revoke { name: own.name.clone(), token, own: Some(self.as_own(id).ownership) };
+            self.links.iter_mut().for_each(|link| link.outbox.give_back(release.clone()));
         }
+        self.lose(id, Loss::Released);
     }
 
     /// The owner tells it from a rival's losing attempt on a quorum.

@@ -281,6 +281,22 @@ fn quorum_a_semaphore_is_full_though_each_server_has_a_free_permit() {
 }
 
 #[test]
+fn quorum_a_release_that_misses_a_server_is_finished_by_the_agent_that_granted_it() {
+    let servers = [(); 3].map(|()| Redis::start());
+    let relays = servers.each_ref().map(|server| Relay::to(&server.port));
+    relays[2].cut();
+    let flags = [quorum(servers.iter().map(Redis::url)), quorum(relays.iter().map(Relay::url))];
+    let group = Group::of(2, |pod| Agent::with(&format!("pod-{pod}"), &flags[pod]));
+    until("every server to be open", || servers.iter().all(|server| !server.group().held_back));
+    for limit in [1, 2] {
+        let token = take(&group[0], limit);
+        until("each server to have it", || servers.iter().all(|server| !fields(server, "l:api").is_empty()));
+        assert_eq!(release(&group[1], token), 204);
+        until("nothing to be left", || servers.iter().all(|server| fields(server, "l:api").is_empty()));
+    }
+}
+
+#[test]
 fn quorum_rivals_on_a_real_network_fill_a_semaphore_and_never_overfill_it() {
     let servers = [(); 3].map(|()| Redis::start());
     let relays = [0, 1, 2].map(|_| servers.each_ref().map(|server| Relay::to(&server.port)));

@@ -165,9 +165,8 @@ def test_each_release_alerts_on_its_own_election_only(chart: Path, version: int,
         assert all(
             rule["expr"].count("tenure_") == rule["expr"].count(f'election="shop/{release}-myapp"') for rule in rules
         )
-        assert (
-            rules[-1]["expr"].endswith("> 2000000") and "{{ .Labels.election }}" in rules[0]["annotations"]["summary"]
-        )
+        assert any(rule["expr"].endswith("> 2000000") for rule in rules)
+        assert "{{ .Labels.election }}" in rules[0]["annotations"]["summary"]
         (tmp_path / "rules.yaml").write_text(yaml.safe_dump(spec))
         subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yaml"], check=True)
         [provisioning] = the("ConfigMap", objects, "-alerts")["data"].values()

@@ -275,9 +275,10 @@ function ops.semaphore(op, named, ...)
     return outcome
   end
 
+  -- A tombstone with a number may be that of an offer which was taken back. The same owner then holds another permit.
   function permit_ops.bury(owner, token, left)
     local field = field_of(owner)
-    if field and field ~= named then
+    if field and number == '' then
       ops.bury(field, owner, token, left)
     end
     local outcome = ops.bury(named, owner, token, left)

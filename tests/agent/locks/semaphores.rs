@@ -296,6 +296,28 @@ fn quorum_a_release_that_misses_a_server_is_finished_by_the_agent_that_granted_i
     }
 }
 
+/// A server that offered another permit than the agreed one leaves such a tombstone, and a copier writes it back.
+#[test]
+fn the_tombstone_of_an_offer_does_not_free_the_permit_that_its_owner_holds() {
+    let mut redis = Redis::start();
+    let agent = Agent::start("pod", &redis.url());
+    let token = take(&agent, 2);
+    let [held] = fields(&redis, "l:api\t").try_into().unwrap();
+    let record: String = redis.try_run(&["HGET", "tenure:{test}", &held]).unwrap();
+    let parts: Vec<_> = record.split('\t').collect();
+    let field = format!("g:{}\tl:api\t2\t{}", parts[4], if held.ends_with('1') { 2 } else { 1 });
+    let tombstone = format!("g\t{token}\t{}\t{}\t", parts[2], parts[3]);
+    redis.try_run::<()>(&["HSET", "tenure:{test}", &field, &tombstone]).unwrap();
+    // A copier reads the whole hash after a hold-back.
+    redis.run("SAVE");
+    for _ in 0..2 {
+        redis.restart();
+        let lock = agent.ask("POST /locks/other?ttl=100ms&timeout=1m&wait=1m").token();
+        agent.keeps(agent.await_term());
+        assert!(lock > token && tokens(&agent) == [token]);
+    }
+}
+
 #[test]
 fn quorum_rivals_on_a_real_network_fill_a_semaphore_and_never_overfill_it() {
     let servers = [(); 3].map(|()| Redis::start());

@@ -1,5 +1,7 @@
-//! Durations and names as people write them.
+//! Durations, counts and names as people write them.
 
+use std::fmt::Display;
+use std::str::FromStr;
 use std::time::Duration;
 
 pub const LONGEST_NAME: usize = 256;
@@ -38,6 +40,12 @@ pub fn duration_from(text: &str, least: Duration) -> Result<Duration, String> {
 pub fn show(duration: Duration) -> String {
     let signed = jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX);
     format!("{signed:#}").replace(' ', "")
+}
+
+/// A whole number from 1 to `most`.
+pub fn count<T: FromStr + From<u8> + PartialOrd + Display>(text: &str, most: T) -> Result<T, String> {
+    let count = text.trim().parse().ok().filter(|count| T::from(1) <= *count && *count <= most);
+    count.ok_or_else(|| format!("must be a whole number from 1 to {most}"))
 }
 
 /// Takes yes, no, on and off too.

@@ -39,19 +39,40 @@ impl ClaimKind {
         Self::Slot { slot, keep: between(now, schedule.next(slot).unwrap_or(now)) + SLOT_GRACE }
     }
 
-    /// `prefix` sets the claims of callers apart from those of the agent's own jobs.
-    pub fn ask(&self, prefix: &str, job: &str) -> Acquire {
+    pub fn ask(&self, job: &str) -> Acquire {
+        let prefix = prefix_of(job);
         match self {
             Self::Slot { slot, keep } => {
-                Acquire::fixed(format!("{prefix}{job}\tat\t{slot}"), *keep).with_priority(Priority::High)
+                Acquire::fixed(format!("{prefix}at\t{slot}"), *keep).with_priority(Priority::High)
             }
-            Self::Period(period) => {
-                Acquire::paced(format!("{prefix}{job}\tevery"), *period).with_priority(Priority::High)
-            }
+            Self::Period(period) => Acquire::paced(format!("{prefix}every"), *period).with_priority(Priority::High),
             // Keys come in any number, and must not cost a scheduled run.
             Self::Key { key, keep } => {
-                Acquire::fixed(format!("{prefix}{job}\tkey\t{key}"), *keep).with_priority(Priority::Bulk)
+                Acquire::fixed(format!("{prefix}key\t{key}"), *keep).with_priority(Priority::Bulk)
             }
+        }
+    }
+}
+
+/// Starts the name of each of the job's claims.
+pub fn prefix_of(job: &str) -> String {
+    format!("{PREFIX}{job}\t")
+}
+
+/// As much of a [`ClaimKind`] as its lease's name shows.
+pub enum ClaimedFor<'a> {
+    Slot(&'a str),
+    Period,
+    Key(&'a str),
+}
+
+impl<'a> ClaimedFor<'a> {
+    /// `name` lacks its job's prefix.
+    pub fn named(name: &'a str) -> Self {
+        match name.split_once('\t') {
+            Some(("at", slot)) => Self::Slot(slot),
+            Some((_, key)) => Self::Key(key),
+            None => Self::Period,
         }
     }
 }

@@ -65,7 +65,7 @@ impl Election {
                     self.count_renewal_if_late(grant, began);
                     grant = renewed;
                     renewals_with_nominee = if self.has_nominee() { renewals_with_nominee + 1 } else { 0 };
-                    if renewals_with_nominee == NOMINATION_RENEWALS * self.leases.servers().len() {
+                    if renewals_with_nominee == NOMINATION_RENEWALS * self.leases.client().quorum().servers {
                         self.withdraw_nomination();
                     }
                 }

@@ -17,10 +17,13 @@ use crate::protocol::{Grant, Loss, Moment, Token};
 
 pub const CONTENT_TYPE: &str = "application/x-ndjson";
 
-/// `until_ms` counts from the request's arrival, so a line that is read late still tells the truth.
+/// Counts from the request's arrival, so an answer that is read late still tells the truth.
+pub fn until_ms(deadline: Moment, arrival: Moment) -> u64 {
+    deadline.since(arrival).as_millis() as u64
+}
+
 pub fn held(grant: Grant, arrival: Moment) -> String {
-    let (expires_in_ms, until_ms) =
-        (clock::millis_until(grant.deadline), grant.deadline.since(arrival).as_millis() as u64);
+    let (expires_in_ms, until_ms) = (clock::millis_until(grant.deadline), until_ms(grant.deadline, arrival));
     format!("{}\n", json!({"token": grant.token, "expires_in_ms": expires_in_ms, "until_ms": until_ms}))
 }
 

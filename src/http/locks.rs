@@ -48,10 +48,7 @@ pub async fn list(locks: &Locks, call: Call) -> Reply {
 }
 
 pub fn query(mut params: Params, locks: &Locks) -> Result<Query, Problem> {
-    let count = params.parsed("count", |text| {
-        let count = text.trim().parse().ok().filter(|count| (1..=LARGEST_PAGE).contains(count));
-        count.ok_or(format!("must be a whole number from 1 to {LARGEST_PAGE}"))
-    })?;
+    let count = params.parsed("count", |text| text::count(text, LARGEST_PAGE))?;
     let after = params.parsed("cursor", |text| from_cursor(text).ok_or("must be from the page before".into()))?;
     let patience = params.timeout(locks.default_patience())?;
     params.finish()?;

@@ -10,7 +10,7 @@ use super::Call;
 use super::locks::{paged, query, refused, show};
 use super::params::Params;
 use super::reply::{self, Problem, Reply};
-use crate::claims::{self, ClaimKind, Claimed, Claims, let_ready_pods_go_first};
+use crate::claims::{self, ClaimKind, Claimed, ClaimedFor, Claims, let_ready_pods_go_first};
 use crate::election::Reason;
 use crate::leases::Undecided;
 use crate::locks::Locks;
@@ -29,7 +29,7 @@ pub async fn claim(services: &Services, call: Call) -> Reply {
     let (occasion, patience) = (occasion(&mut params)?, params.timeout(DEFAULT_TIMEOUT)?);
     params.finish()?;
     let idempotency_key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
-    let ask = occasion.ask(claims::PREFIX, &job);
+    let ask = occasion.ask(&job);
     let mut body = match occasion {
         ClaimKind::Slot { slot, .. } => json!({"slot": slot}),
         _ => json!({}),
@@ -93,15 +93,14 @@ fn occasion(params: &mut Params) -> Result<ClaimKind, Problem> {
 }
 
 pub async fn list(locks: &Locks, Call { name: job, params, .. }: Call) -> Reply {
-    let prefix = format!("{}{job}\t", claims::PREFIX);
+    let prefix = claims::prefix_of(&job);
     let page = locks.lister().list(&prefix, query(params, locks)?).await.map_err(Problem::cannot_tell)?;
     Ok(paged("claims", page, |(name, holder)| {
         let mut claim = show(&holder);
-        // The names that `ClaimKind::ask` gives.
-        match name[prefix.len()..].split_once('\t') {
-            Some(("at", slot)) => claim["slot"] = slot.into(),
-            Some((_, key)) => claim["key"] = key.into(),
-            None => claim["every"] = text::show(holder.record.length).into(),
+        match ClaimedFor::named(&name[prefix.len()..]) {
+            ClaimedFor::Slot(slot) => claim["slot"] = slot.into(),
+            ClaimedFor::Key(key) => claim["key"] = key.into(),
+            ClaimedFor::Period => claim["every"] = text::show(holder.record.length).into(),
         }
         claim
     }))

@@ -9,12 +9,12 @@ use serde_json::json;
 
 use super::reply::{self, Problem, Reply, Response};
 use super::{Call, hold};
-use crate::clock;
 use crate::election::Reason;
 use crate::protocol::{Moment, Token};
 use crate::services::Services;
 use crate::shards::Stream;
 use crate::shards::rules::{Count, Holding, Refusal, Shard};
+use crate::{clock, text};
 
 /// The answer to a poll, or a line of a stream.
 #[derive(Serialize)]
@@ -22,7 +22,6 @@ struct Listing {
     count: Count,
     shards: Vec<Listed>,
     expires_in_ms: u64,
-    /// Counts from the request's arrival, so it holds however long the answer was waited for.
     until_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<Reason>,
@@ -43,7 +42,7 @@ impl Listing {
             count: if let Some(Refusal::OtherCount(count)) = holding.refusal { count } else { asked },
             shards: holding.shards.iter().map(|(shard, token)| Listed { shard, token }).collect(),
             expires_in_ms: if is_empty { 0 } else { clock::millis_until(holding.deadline) },
-            until_ms: holding.deadline.since(arrival).as_millis() as u64,
+            until_ms: hold::until_ms(holding.deadline, arrival),
             reason: if is_empty { why_none(services) } else { None },
             error: holding.refusal.map(|refusal| refusal.to_string()),
         }
@@ -59,7 +58,7 @@ fn why_none(services: &Services) -> Option<Reason> {
 
 pub async fn join(services: &Rc<Services>, Call { name, mut params, .. }: Call) -> Reply {
     let arrival = clock::now();
-    let count = params.parsed("count", count)?;
+    let count = params.parsed("count", |text| text::count(text, Count::MOST.0).map(Count))?;
     let count =
         count.ok_or_else(|| Problem::bad("count is required: how many shards the work has, such as count=16"))?;
     let answer = if params.flag("hold")? {
@@ -106,11 +105,6 @@ pub async fn owners(services: &Services, Call { name, mut params, .. }: Call) ->
     let patience = params.timeout(services.leases.default_patience())?;
     params.finish()?;
     Ok(reply::json(StatusCode::OK, &services.shards.owners(&name, patience).await.map_err(Problem::cannot_tell)?))
-}
-
-fn count(text: &str) -> Result<Count, String> {
-    let count = text.trim().parse().ok().map(Count).filter(|count| (Count(1)..=Count::MOST).contains(count));
-    count.ok_or_else(|| format!("must be a whole number from 1 to {}", Count::MOST.0))
 }
 
 fn shards(text: &str) -> Result<Vec<Shard>, String> {

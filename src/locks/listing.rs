@@ -66,11 +66,11 @@ impl Lister {
 
     pub async fn list(&self, prefix: &str, query: Query) -> Result<Page<(Name, Holder)>, Undecided> {
         let _turn = timeout(query.patience, self.turn.lock()).await.map_err(|_| self.leases.why_undecided())?;
-        let (servers, began) = (self.leases.servers().len(), clock::now());
-        let majority = servers / 2 + 1;
-        let mut scanning: FuturesUnordered<_> = (0..servers).map(|server| self.scan(server, prefix, &query)).collect();
+        let (quorum, began) = (self.leases.client().quorum(), clock::now());
+        let mut scanning: FuturesUnordered<_> =
+            (0..quorum.servers).map(|server| self.scan(server, prefix, &query)).collect();
         let mut scans = Vec::new();
-        while scans.len() < majority {
+        while !quorum.is_majority(scans.len()) {
             let scan = scanning.next().await.ok_or_else(|| self.leases.why_undecided())?;
             scans.extend(scan.ok());
         }
@@ -82,8 +82,8 @@ impl Lister {
             }
         };
         let _ = timeout(grace, others).await;
-        let unheard = servers - scans.len();
-        Ok(merge(scans, majority - unheard, prefix, query.count))
+        let unheard = quorum.servers - scans.len();
+        Ok(merge(scans, quorum.majority() - unheard, prefix, query.count))
     }
 
     async fn scan(&self, server: usize, prefix: &str, query: &Query) -> Result<Scan, Undecided> {

@@ -98,7 +98,7 @@ impl LongLocks {
         let keeper = Rc::new(Keeper { name: name.clone(), token, lease, is_guarded, deadline, standing, released });
         self.keepers.borrow_mut().insert((name, token), keeper.clone());
         spawn_local(self.clone().run(keeper, grant.deadline, counted));
-        LongLock { standing: followed, longest_silence: 2 * self.leases.timing().renewal_interval() }
+        LongLock { standing: followed, longest_silence: self.leases.timing().longest_silence() }
     }
 
     /// Tells the caller, if it is this agent's, that its lock is released. True if the lock must stay until

@@ -42,6 +42,7 @@ pub use command::{Answer, Command};
 pub use ids::{AcquisitionId, AgentId, CommandId, Epoch, ExtensionId, Owner, Page, Ticket, Token};
 pub use link::ObservedLeader;
 pub use margins::DRIFT;
+pub use quorum::Quorum;
 pub use registers::Register;
 pub use time::{Moment, ServerTime, Timing};
 pub use timers::Timers;

@@ -8,8 +8,13 @@ pub struct Quorum {
 }
 
 impl Quorum {
+    /// The fewest servers that make one.
+    pub fn majority(self) -> usize {
+        self.servers / 2 + 1
+    }
+
     pub fn is_majority(self, count: usize) -> bool {
-        count > self.servers / 2
+        count >= self.majority()
     }
 
     /// Whether so many have said no that the rest cannot be a majority.

@@ -74,7 +74,12 @@ impl Timing {
         self.lease / 5
     }
 
-    /// The same for a follower. Its last check is then always fresh enough to be granted anything, with a
+    /// A stream gets a line at least this often, so that no client's read timeout ends it while Redis is away.
+    pub fn longest_silence(self) -> Duration {
+        2 * self.renewal_interval()
+    }
+
+    /// How often a follower checks. Its last check is then always fresh enough to be granted anything, with a
     /// few round trips to spare for the next.
     pub(super) fn follower_interval(self, rng: &mut fastrand::Rng) -> Duration {
         self.fresh_check() * 9 / 10 - up_to(self.lease / 50, rng)

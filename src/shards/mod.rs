@@ -159,7 +159,7 @@ impl Shards {
     }
 
     async fn await_news(&self, id: CallerId, told: Option<News>) {
-        let longest_silence = 2 * self.leases.timing().renewal_interval();
+        let longest_silence = self.leases.timing().longest_silence();
         let _ = timeout(longest_silence, wait::until([&self.advances], || self.news(id) != told)).await;
     }
 }

@@ -140,6 +140,10 @@ impl LeaseClient {
         self.timing
     }
 
+    pub fn quorum(&self) -> Quorum {
+        self.quorum
+    }
+
     pub fn poll_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }

@@ -1,14 +1,18 @@
-//! HTTP to a neighbour: the app, or the local agent.
+//! HTTP to a neighbour: the app, the local agent or the API server.
 
 use std::{fmt, io};
 
 use bytes::Bytes;
 use http_body_util::Full;
+use hyper::body::Body;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::{Method, Request, Uri, header};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tower::BoxError;
+
+pub const USER_AGENT: &str = concat!("tenure/", env!("CARGO_PKG_VERSION"));
 
 pub type Sender = SendRequest<Full<Bytes>>;
 
@@ -81,13 +85,16 @@ impl Endpoint {
 
     pub fn request(&self, method: Method, path: &str, body: impl Into<Bytes>) -> io::Result<Request<Full<Bytes>>> {
         let request = Request::builder().method(method).uri(path).header(header::HOST, self.authority());
-        let request = request.header(header::USER_AGENT, concat!("tenure/", env!("CARGO_PKG_VERSION")));
+        let request = request.header(header::USER_AGENT, USER_AGENT);
         request.body(Full::new(body.into())).map_err(io::Error::other)
     }
 }
 
 /// The connection closes once the sender and any response are dropped.
-pub async fn speak(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Sender> {
+pub async fn speak<B>(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<SendRequest<B>>
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
     let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
     Ok(sender)

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::Stream;
@@ -9,9 +10,11 @@ use hyper::{Method, Request, header};
 use kube::core::WatchEvent;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
+use tower::{BoxError, service_fn};
 use tracing::warn;
 
 use super::pod::Pod;
+use super::transport::Transport;
 use crate::side_thread::SideThread;
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,23 +48,22 @@ impl From<tokio::time::error::Elapsed> for Failure {
 
 pub struct Api {
     client: kube::Client,
-    /// The client reads its token and CA files again every minute, and blocks whichever thread is making a request.
+    /// Each request reads files, which may hang.
     thread: SideThread,
     /// For each permission whose use is failing, whether that is for lack of it.
     failing: RefCell<HashMap<&'static str, bool>>,
 }
 
 impl Api {
-    pub fn in_cluster() -> Result<Self, Box<dyn std::error::Error>> {
-        // An error means that one is installed already.
-        let _ = crate::tls::crypto().install_default();
-        let mut config = kube::Config::incluster()?;
-        // A retried patch could land long after it was right.
-        config.default_retry = false;
+    pub fn in_cluster() -> Result<Self, BoxError> {
+        let config = kube::Config::incluster()?;
+        let namespace = config.default_namespace.clone();
+        let transport = Arc::new(Transport::new(config)?);
         let thread = SideThread::start("kubernetes")?;
         let client = {
             let _spawns_there = thread.enter();
-            config.try_into()?
+            // Nothing is retried, as a patch could then land long after it was right.
+            kube::Client::new(service_fn(move |request| transport.clone().send(request)), namespace)
         };
         Ok(Self { client, thread, failing: RefCell::default() })
     }

@@ -5,6 +5,7 @@ mod events;
 mod label;
 mod pod;
 mod standby;
+mod transport;
 mod watch;
 
 use std::cell::{Cell, RefCell};

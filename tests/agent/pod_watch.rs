@@ -48,8 +48,22 @@ fn a_blind_agent_leads_and_both_status_and_check_say_why_it_is_blind() {
     };
     api.change(|pod| pod.is_forbidden = true);
     says("cannot watch pods: the service account lacks the permission");
+    api.change(|pod| pod.is_forbidden = false);
+    api.trust_another_ca();
+    says("invalid peer certificate");
     api.remove_token();
     says("has no API token");
+}
+
+#[test]
+fn the_watch_goes_on_with_a_rotated_token() {
+    let (redis, api) = (Redis::start(), ApiServer::start(Pod::default()));
+    let agent = start("a", &api, &["--redis", &redis.url()]);
+    agent.await_term();
+    api.rotate_token();
+    api.change(|pod| pod.has_crashed = true);
+    agent.await_reason("app_down");
+    assert!(!agent.log().contains("token-"));
 }
 
 #[test]

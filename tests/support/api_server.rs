@@ -21,6 +21,8 @@ pub struct Pod {
     pub is_forbidden: bool,
     /// Watches are not answered yet.
     pub is_slow: bool,
+    /// Watches end when this changes, and only that token is accepted.
+    pub token_number: u32,
 }
 
 impl Pod {
@@ -59,7 +61,7 @@ impl ApiServer {
     pub fn start(pod: Pod) -> Self {
         let (account, identity) =
             (TempDir::new().unwrap(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-        for (file, text) in [("ca.crt", &*identity.cert.pem()), ("token", "token"), ("namespace", "test")] {
+        for (file, text) in [("ca.crt", &*identity.cert.pem()), ("token", "token-0"), ("namespace", "test")] {
             std::fs::write(account.path().join(file), text).unwrap();
         }
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
@@ -89,6 +91,18 @@ impl ApiServer {
         std::fs::remove_file(self.account.path().join("token")).unwrap();
     }
 
+    pub fn rotate_token(&self) {
+        self.change(|pod| {
+            pod.token_number += 1;
+            std::fs::write(self.account.path().join("token"), format!("token-{}\n", pod.token_number)).unwrap();
+        });
+    }
+
+    pub fn trust_another_ca(&self) {
+        let other = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        std::fs::write(self.account.path().join("ca.crt"), other.cert.pem()).unwrap();
+    }
+
     pub fn change(&self, change: impl FnOnce(&mut Pod)) {
         change(&mut self.shared.pod.lock().unwrap());
         self.shared.changed.notify_all();
@@ -110,12 +124,14 @@ impl Shared {
         let is_watch = head.first().is_some_and(|line| line.contains("watch=true"));
         let (stream, mut pod) =
             (stream.get_mut(), self.changed.wait_while(self.pod.lock().unwrap(), |pod| pod.is_slow).unwrap().clone());
-        if pod.is_forbidden || !is_watch {
+        let token_number = pod.token_number;
+        let is_authorized = head.contains(&format!("authorization: Bearer token-{token_number}"));
+        if pod.is_forbidden || !is_watch || !is_authorized {
             let status = json!({"kind": "Status", "status": "Failure", "reason": "Forbidden", "code": 403}).to_string();
             return write!(stream, "HTTP/1.0 403 Forbidden\r\nContent-Length: {}\r\n\r\n{status}", status.len());
         }
         write!(stream, "HTTP/1.0 200 OK\r\n\r\n")?;
-        while !pod.is_forbidden {
+        while !pod.is_forbidden && pod.token_number == token_number {
             writeln!(stream, "{}", pod.event())?;
             stream.flush()?;
             pod = self.changed.wait_while(self.pod.lock().unwrap(), |now| *now == pod).unwrap().clone();

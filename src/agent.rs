@@ -57,7 +57,7 @@ pub async fn run(settings: Settings, options: redis::Options, job_sources: JobSo
     let (priority, release_on_delete) = (settings.priority.into(), settings.release_on_delete);
     let services =
         Services::new(leases, fitness, Identity { group, id, host_name: host_name(), priority, release_on_delete });
-    let Services { leases, fitness, election, jobs, shards, work, .. } = &*services;
+    let Services { fitness, election, jobs, .. } = &*services;
     let api = Rc::new(Api::new(services.clone(), metrics));
 
     let mut vital: Vec<Vital> = vec![("the Redis driver", driver.boxed_local())];
@@ -84,33 +84,37 @@ pub async fn run(settings: Settings, options: redis::Options, job_sources: JobSo
         vital.push(("the config reloader", reloader.run().boxed_local()));
     }
 
-    let (report, transitions) = mpsc::channel(16);
-    let events = pod.map(|pod| spawn_local(async move { pod.record_events(transitions).await }));
-    let lifetime = async {
-        // A full queue means a slow API server, which must not hold up the election.
-        services.campaign(move |transition| _ = report.try_send(transition)).await;
-        fitness.wait_for(|condition| !condition.outlives_signal()).await;
-        jobs.drain().await;
-        shards.drain().await;
-        work.ended().await;
-        leases.leave().await;
-        if let Some(events) = events {
-            let _ = timeout(LAST_EVENT, events).await;
-        }
-        info!("stopped");
-    };
+    // As a task, it queues a release before the driver, woken by the same event, can send a call without it.
+    let lifetime = spawn_local(take_part(services.clone(), pod));
     let signals = async {
         signalled().await;
-        fitness.update("", |condition| condition.signalled = true);
-        tokio::task::yield_now().await;
         info!(reason = "a signal", "shutting down");
+        fitness.update("", |condition| condition.signalled = true);
         signalled().await;
     };
     tokio::select! {
-        () = lifetime => Ok(()),
+        _ = lifetime => Ok(()),
         () = signals => Err("stopped at once by a second signal".into()),
         name = first_to_end(vital) => Err(format!("{name} stopped unexpectedly")),
     }
+}
+
+/// Stands for leadership until the agent is signalled, then finishes its work and leaves the group.
+async fn take_part(services: Rc<Services>, pod: Option<Rc<OwnPod>>) {
+    let Services { leases, fitness, jobs, shards, work, .. } = &*services;
+    let (report, transitions) = mpsc::channel(16);
+    let events = pod.map(|pod| spawn_local(async move { pod.record_events(transitions).await }));
+    // A full queue means a slow API server, which must not hold up the election.
+    services.campaign(move |transition| _ = report.try_send(transition)).await;
+    fitness.wait_for(|condition| !condition.outlives_signal()).await;
+    jobs.drain().await;
+    shards.drain().await;
+    work.ended().await;
+    leases.leave().await;
+    if let Some(events) = events {
+        let _ = timeout(LAST_EVENT, events).await;
+    }
+    info!("stopped");
 }
 
 /// Each call of the result waits for SIGTERM or SIGINT.

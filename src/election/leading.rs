@@ -86,8 +86,6 @@ impl Election {
         // Before the release, so that the successor reads how this term ended.
         self.terms.write(TermWrite::End.version(token), terms);
         drop(lease);
-        // The release goes out before the log and the report.
-        yield_now().await;
     }
 
     fn count_renewal_if_late(&self, replaced: Grant, term_began: Timestamp) {

@@ -70,7 +70,7 @@ impl<F: Fn(Option<Duration>)> Driver<F> {
                         calls[index].push_back(call(server, request, now));
                     }
                     if client.poll_check(index, now) {
-                        checks.push(async move { (index, server.check().await) });
+                        checks.push(async move { (index, check(server).await) });
                     }
                 }
                 client.next_wake(now)
@@ -198,6 +198,12 @@ fn essence(view: &GroupView) -> impl PartialEq {
     let record = view.leader.as_ref().map(|leader| &leader.record);
     let leader = record.map(|record| (record.owner, record.next, &record.nominee));
     (view.reachable, view.hold_back.is_some(), leader)
+}
+
+async fn check(server: &Server<'_>) -> Result<Checked, Error> {
+    // A grant can make a check due, and its caller should not wait while a connection is opened.
+    tokio::task::yield_now().await;
+    server.check().await
 }
 
 async fn call(server: &Server<'_>, request: Request, sent: Moment) -> Called {

@@ -45,6 +45,20 @@ fn a_release_wakes_followers_without_waiting_for_expiry() {
 }
 
 #[test]
+fn a_signalled_leader_releases_and_leaves_in_its_first_call() {
+    let redis = Redis::start();
+    for _ in 0..5 {
+        let mut leader = Agent::start("a", &redis.url());
+        leader.await_term();
+        let mut commands = redis.monitor();
+        leader.stop();
+        let is_news = |call: &String| ["announce", "release", "leave"].iter().any(|word| call.contains(word));
+        let first = commands.find(is_news).unwrap();
+        assert!(first.contains(r#""release" "leader""#) && first.contains(r#""leave""#), "{first}");
+    }
+}
+
+#[test]
 fn pods_with_one_name_have_one_leader() {
     let redis = Redis::start();
     let mut group = Group::of(3, |index| Agent::start(["app-1", "app-1", "app-10"][index], &redis.url()));

@@ -165,11 +165,9 @@ fn a_check_takes_one_connection_and_two_commands_where_info_takes_two_sections()
     let info_commands = if redis.try_run::<String>(&["INFO", "server", "replication"]).is_ok() { 1 } else { 2 };
     let group = Group::with(1, &["--redis", &redis.url()]);
     group.is_undisturbed();
-    let mut monitor = redis.connect().unwrap();
-    redis::cmd("MONITOR").exec(&mut monitor).unwrap();
-    // A line is `TIME [DB CLIENT] "COMMAND" ...`.
+    let mut commands = redis.monitor();
     let mut next_command = || {
-        let line: String = redis::from_redis_value(monitor.recv_response().unwrap()).unwrap();
+        let line = commands.next().unwrap();
         let words: Vec<_> = line.split(' ').map(String::from).collect();
         (words[2].clone(), words[3].clone())
     };

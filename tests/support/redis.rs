@@ -83,6 +83,13 @@ impl Redis {
         self.get::<redis::Value>(command);
     }
 
+    /// Each command from now on, as `TIME [DB CLIENT] "COMMAND" ...`.
+    pub fn monitor(&self) -> impl Iterator<Item = String> + use<> {
+        let mut monitor = self.connect().unwrap();
+        redis::cmd("MONITOR").exec(&mut monitor).unwrap();
+        std::iter::repeat_with(move || redis::from_redis_value(monitor.recv_response().unwrap()).unwrap())
+    }
+
     pub fn info(&self, field: &str) -> String {
         let info: String = self.try_run(&["INFO"]).unwrap_or_default();
         info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap_or_default().into()

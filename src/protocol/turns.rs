@@ -14,6 +14,7 @@ const LARGE_GROUP: u32 = 120;
 const SPREAD_PER_MEMBER: Duration = Duration::from_micros(250);
 /// A turn is 25 ms at the default lease: a few round trips, and little to lose to a dead successor.
 const TURNS_PER_LEASE: u32 = 200;
+const HEAD_START: Duration = Duration::from_millis(1);
 /// A crowd's routine calls come in this many bursts a lease. Redis serves a burst with one wake-up and warm caches.
 const BURSTS_PER_LEASE: u32 = 50;
 const MOST_CHECKS_SKIPPED: u32 = 15;
@@ -38,8 +39,16 @@ impl Turns {
 
     /// How long to let the others go first once the observed lease is free.
     pub fn wait_for_lease(&self, rng: &mut fastrand::Rng) -> Duration {
-        let ahead = self.roster.successors.iter().take_while(|successor| **successor != self.agent).count();
-        self.timing.lease / TURNS_PER_LEASE * ahead as u32 + self.wait_for_news(rng)
+        self.timing.lease / TURNS_PER_LEASE * self.ahead() + self.wait_for_news(rng)
+    }
+
+    /// For news that can come with a release, so that the first successor's call does not queue behind another.
+    pub fn wait_behind_successor(&self, rng: &mut fastrand::Rng) -> Duration {
+        HEAD_START * self.ahead().min(1) + self.wait_for_news(rng)
+    }
+
+    fn ahead(&self) -> u32 {
+        self.roster.successors.iter().take_while(|successor| **successor != self.agent).count() as u32
     }
 
     /// How long to wait before acting on a hint that every follower has just heard.

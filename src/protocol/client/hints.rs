@@ -2,19 +2,25 @@
 
 use std::time::Duration;
 
-use super::LeaseClient;
+use super::{LeaseClient, Member};
 use crate::protocol::outbox::Access;
 use crate::protocol::time::Moment;
 use crate::protocol::wire::Hint;
 
 impl LeaseClient {
     pub fn on_hint(&mut self, server: usize, now: Moment, hint: Hint) {
+        // An exit would only wait for the call that it prompts.
+        if matches!(self.member, Member::Left) && !matches!(hint, Hint::Freed { .. }) {
+            return;
+        }
         let is_active = self.is_active();
         let turns = &mut self.links[server].turns;
         let wait = match &hint {
             Hint::Freed { name, .. } if *name == self.observed => turns.wait_for_lease(&mut self.rng),
-            Hint::RegisterChanged { .. } | Hint::Changed if !is_active => turns.wait_for_news(&mut self.rng),
-            _ => Duration::ZERO,
+            Hint::Freed { .. } | Hint::Ranked { .. } => Duration::ZERO,
+            _ if is_active => Duration::ZERO,
+            Hint::RegisterChanged { name } if *name != self.observed => turns.wait_for_news(&mut self.rng),
+            Hint::RegisterChanged { .. } | Hint::Changed => turns.wait_behind_successor(&mut self.rng),
         };
         if wait.is_zero() {
             self.handle_hint(server, hint);

@@ -85,6 +85,7 @@ struct Shared {
 
 impl Shared {
     pub fn dispatch(&self) {
+        let mut answered = Vec::new();
         while let Some(event) = self.client.borrow_mut().poll_event() {
             self.listeners.borrow().iter().for_each(|listener| listener(&event));
             let (id, standing) = match event {
@@ -93,10 +94,7 @@ impl Shared {
                 Event::Taken(id, record) => (id, Standing::Taken(record)),
                 Event::Full(id) => (id, Standing::Full),
                 Event::Answered(id, answer) => {
-                    if let Some(caller) = self.answers.borrow_mut().remove(&id) {
-                        // The caller may be just about to cancel.
-                        let _ = caller.send(answer);
-                    }
+                    answered.extend(self.answers.borrow_mut().remove(&id).map(|caller| (caller, answer)));
                     continue;
                 }
                 Event::RegisterChanged(name) => {
@@ -109,6 +107,11 @@ impl Shared {
             if let Some(watcher) = self.watchers.borrow().get(&id) {
                 watcher.send_replace(standing);
             }
+        }
+        // Last, so that a lock's next holder is woken before the caller that released it.
+        for (caller, answer) in answered {
+            // The caller may be just about to cancel.
+            let _ = caller.send(answer);
         }
     }
 }

@@ -1,6 +1,7 @@
 -- The group's hash, and its own two fields. The files of this folder are one script, in the order of their
 -- names, after the constants in script.rs. Start reading at main(), in the last. docs/safety.md has the rules.
 -- Some proxies read the source, and need each command's name and KEYS[1] written out.
+-- Where every call reads digits, `digits + 0` makes the number, in half the time of tonumber.
 
 local SECOND = 1000000
 local DAY = 86400 * SECOND
@@ -159,8 +160,8 @@ local function read_group(text)
     return { counter = 0, longest = 0, counts = '0 0' }
   end
   return {
-    epoch = epoch, held_back = held_back == '1', clock = tonumber(clock), counter = counter, longest = longest,
-    longest_at = min(tonumber(longest_at), now), restoring_until = min(tonumber(restoring_until), now + longest),
+    epoch = epoch, held_back = held_back == '1', clock = clock + 0, counter = counter, longest = longest,
+    longest_at = min(longest_at + 0, now), restoring_until = min(restoring_until + 0, now + longest),
     cursor = cursor, server_id = server_id,
     counts = counts, -- only older agents use these two
   }
@@ -186,19 +187,19 @@ local function read_extra(text)
     }
   end
   local parts = {
-    swept_at = min(tonumber(swept_at), now), page = tonumber(page), is_page_open = is_page_open == '1',
-    copied = tonumber(copied),
+    swept_at = min(swept_at + 0, now), page = page + 0, is_page_open = is_page_open == '1',
+    copied = copied + 0,
     copiers = {
-      { id = first, expires = min(tonumber(first_until), now + group.longest) },
-      { id = second, expires = min(tonumber(second_until), now + group.longest) },
+      { id = first, expires = min(first_until + 0, now + group.longest) },
+      { id = second, expires = min(second_until + 0, now + group.longest) },
     },
-    shorter = min(tonumber(shorter), group.longest), raised_at = min(tonumber(raised_at), now), raisers = raisers,
+    shorter = min(shorter + 0, group.longest), raised_at = min(raised_at + 0, now), raisers = raisers,
     cause = group.held_back and cause or '',
-    config_epoch = tonumber(config_epoch), config_epoch_at = min(tonumber(config_epoch_at), now),
-    roster_version = tonumber(roster_version), member_count = tonumber(member_count), successors = successors,
+    config_epoch = config_epoch + 0, config_epoch_at = min(config_epoch_at + 0, now),
+    roster_version = roster_version + 0, member_count = member_count + 0, successors = successors,
   }
   -- An older agent moves the clock in group only, and keeps no journal. A missing page says so.
-  if tonumber(clock) ~= group.clock then
+  if clock + 0 ~= group.clock then
     parts.page, parts.is_page_open, parts.copied = parts.page + 1, false, group.counter
     parts.raisers, parts.copiers = UNKNOWN_RAISERS, no_copiers()
   end

@@ -23,7 +23,9 @@ local function save_journal()
   local names = table.concat(run.changed, '\n')
   local earlier = extra.is_page_open and read_page(extra.page)
   if earlier then
-    names = earlier .. '\n' .. names
+    -- A busy lock would fill page after page with one name.
+    local is_repeated = sub('\n' .. earlier, -#names - 1) == '\n' .. names
+    names = is_repeated and earlier or earlier .. '\n' .. names
   else
     extra.page = extra.page + 1
     if extra.page % (JOURNAL_PAGES / 4) == 0 then

@@ -17,8 +17,8 @@ local function decode(text)
     return nil
   end
   local r = {
-    text = text, state = state, token = tonumber(token), expires = tonumber(expires), length = tonumber(length),
-    owner = owner, writer = writer, wanted = wanted, next = tonumber(next_ticket), holder = holder, nominee = nominee,
+    text = text, state = state, token = token + 0, expires = expires + 0, length = length + 0,
+    owner = owner, writer = writer, wanted = wanted, next = next_ticket + 0, holder = holder, nominee = nominee,
   }
   r.limit = state == 'x' and tonumber(match(nominee, '^limit ([1-9]%d?%d?)$') or '') or nil -- of a placeholder
   local longest = (state == 'f' or state == 'p' or r.limit) and LONGEST_FIXED or LONGEST_RENEWED

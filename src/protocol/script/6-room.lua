@@ -11,7 +11,7 @@ local function sweep(count)
   for i = 1, #fields, 2 do
     local state, token, expires, length, rest = match(fields[i + 1], '^(.)\t(%d+)\t(%d+)\t(%d+)\t()')
     if state then
-      expires, length = tonumber(expires), tonumber(length)
+      expires, length = expires + 0, length + 0
       -- A paced claim still sets the rhythm for a period after it is due.
       local ends = state == 'p' and expires + length + floor(length / 10) or expires
       if ends <= now and has_expired(state, ends, length) then

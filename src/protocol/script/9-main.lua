@@ -15,15 +15,15 @@ local function read_request()
     server_id = args[1], server_id_is_fresh = args[2] == '1',
     unproven = args[3] == '1', by_fingerprint = args[4] == '1',
 
-    epoch = args[5], retired_epochs = args[6], longest = tonumber(args[7]), waited = tonumber(args[8]),
-    token_ceiling = tonumber(args[9]), last_seen = tonumber(args[10]), trusted_for_longest = tonumber(args[11]),
-    trusted_for_lease = tonumber(args[12]), not_after = tonumber(args[13]),
+    epoch = args[5], retired_epochs = args[6], longest = args[7] + 0, waited = args[8] + 0,
+    token_ceiling = args[9] + 0, last_seen = args[10] + 0, trusted_for_longest = args[11] + 0,
+    trusted_for_lease = args[12] + 0, not_after = args[13] + 0,
 
-    next_epoch = args[14], agent = args[15], holder = args[16], lease = tonumber(args[17]),
-    highest_token = tonumber(args[18]), observed = args[19], write_backs = args[20],
+    next_epoch = args[14], agent = args[15], holder = args[16], lease = args[17] + 0,
+    highest_token = args[18] + 0, observed = args[19], write_backs = args[20],
     membership = args[21], leaving = args[21] == 'leave', description = args[22],
-    sweep = tonumber(args[23]), capacity = tonumber(args[24]),
-    token_offset = tonumber(args[25]), token_step = tonumber(args[26]), config_epoch = tonumber(args[27]),
+    sweep = args[23] + 0, capacity = args[24] + 0,
+    token_offset = args[25] + 0, token_step = args[26] + 0, config_epoch = args[27] + 0,
   }
 end
 
@@ -65,7 +65,7 @@ end
 
 local function main()
   local time = redis.call('TIME')
-  now = tonumber(time[1]) * SECOND + tonumber(time[2])
+  now = time[1] * SECOND + time[2]
   request, run = read_request(), { changed = {} }
   forget_fields()
   read_ahead()

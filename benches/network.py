@@ -12,6 +12,7 @@ from contextlib import ExitStack
 
 import relay
 from failover import LEASE, Group, settled_groups, start_group, time_handover
+from footprint import TRIM_SECONDS
 from measure import Caller, report, resident_mib, timed, wrk
 from support import Process, eventually
 from support.agent import Agent, leader
@@ -158,7 +159,8 @@ def memory(lab: Lab) -> None:
     eventually("the copier", agents[1].follows)
     idle = list(map(resident_mib, agents))
     make_claims(agents[0], f"{keep}s")
-    time.sleep(LEASE)
+    # The callers' connections have closed, and their memory must not count.
+    time.sleep(TRIM_SECONDS)
     full = list(map(resident_mib, agents))
     time.sleep(keep + 2 * LEASE)
     for role, before, peak, after in zip(["Its agent", "A copier"], idle, full, map(resident_mib, agents), strict=True):

@@ -91,6 +91,8 @@ pub struct LeaseClient {
     own: BTreeMap<AcquisitionId, Box<OwnLease>>,
     /// When each ends. They can be so many that a timer for each would take too much memory.
     own_ends: BTreeSet<(Moment, AcquisitionId)>,
+    /// The fewest that there have been since their trees were last packed.
+    packed_size: usize,
     /// All that is held, renewed or fixed.
     by_token: BTreeSet<(Token, AcquisitionId)>,
     /// Those of them that are listed, by age.
@@ -122,6 +124,7 @@ impl LeaseClient {
             lines: HashMap::new(),
             own: BTreeMap::new(),
             own_ends: BTreeSet::new(),
+            packed_size: 0,
             by_token: BTreeSet::new(),
             listed: BTreeSet::new(),
             commands: BTreeMap::new(),

@@ -1,5 +1,7 @@
 //! The life of a fixed lease once it is granted: written back after each loss, until it ends. Rule 4.
 
+use std::mem::take;
+
 use super::LeaseClient;
 use crate::protocol::acquisition::{Acquisition, Grant, Loss};
 use crate::protocol::command::{PendingCommand, Response};
@@ -8,6 +10,9 @@ use crate::protocol::ids::AcquisitionId;
 use crate::protocol::quorum::Servers;
 use crate::protocol::time::Moment;
 use crate::protocol::wire::{Announce, FixedLease, Kind, Name, Op, Outcome, Writer, semaphore_of};
+
+/// Fewer than this take too little memory to matter.
+const FEWEST_PACKED: usize = 1024;
 
 impl LeaseClient {
     pub(super) fn keep_granted(&mut self, now: Moment, id: AcquisitionId, acquisition: Acquisition, grant: Grant) {
@@ -71,6 +76,18 @@ impl LeaseClient {
         self.index(id, own.kept.lease.token, own.since, is_listed);
         self.own_ends.insert((own.kept.ends, id));
         self.own.insert(id, Box::new(own));
+        self.pack_if_grown();
+    }
+
+    /// Rising keys leave a tree's nodes half empty, and collecting it anew fills them.
+    fn pack_if_grown(&mut self) {
+        if self.own.len() >= FEWEST_PACKED.max(self.packed_size + self.packed_size / 4) {
+            self.own = take(&mut self.own).into_iter().collect();
+            self.own_ends = take(&mut self.own_ends).into_iter().collect();
+            self.by_token = take(&mut self.by_token).into_iter().collect();
+            self.packed_size = self.own.len();
+        }
+        self.packed_size = self.packed_size.min(self.own.len());
     }
 
     pub(super) fn remove_own(&mut self, id: AcquisitionId) -> OwnLease {

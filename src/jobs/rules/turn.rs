@@ -53,7 +53,7 @@ pub fn wait_for_attempt<'a>(
     let pause = pause.min(LONGEST_RETRY);
     let own = &cx.pod.member;
     let is_behind_ready_pods = !own.ready && others.clone().any(|other| other.ready);
-    let mut rivals = others.filter(|other| !has_failed(other) && other.tier() >= own.tier());
+    let mut untried = others.filter(|other| !has_failed(other));
     let mut turn = cx.lease() / TURNS_PER_LEASE;
     if attempt.is_first_scheduled() {
         turn = turn.min(gap / (UNREADY_TURN + 1));
@@ -62,8 +62,10 @@ pub fn wait_for_attempt<'a>(
     if is_behind_ready_pods {
         return pause + turn * UNREADY_TURN;
     }
+    // Even one of a lower priority goes before the pod where it failed.
     if has_failed(own) {
-        return pause + rivals.next().map_or(Duration::ZERO, |_| cx.lease() / 2);
+        return pause + untried.find(|other| other.ready >= own.ready).map_or(Duration::ZERO, |_| cx.lease() / 2);
     }
+    let rivals = untried.filter(|other| other.tier() >= own.tier());
     pause + turn * turns_ahead(&format!("{job}@{}", attempt.scheduled), cx, rivals)
 }

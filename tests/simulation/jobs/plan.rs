@@ -46,6 +46,10 @@ pub enum Change {
         agent: usize,
         is_on: bool,
     },
+    Priority {
+        agent: usize,
+        priority: i64,
+    },
     Clock {
         agent: usize,
         error: i64,
@@ -213,6 +217,10 @@ impl World {
             }
             Change::Standby { agent, is_on } => {
                 self.jobs.pods[agent].is_on_standby = is_on;
+                (agent, Some(Input::Readiness))
+            }
+            Change::Priority { agent, priority } => {
+                self.jobs.pods[agent].priority = priority;
                 (agent, Some(Input::Readiness))
             }
             // Nothing tells a process that the time of day was stepped.

@@ -53,6 +53,7 @@ pub struct Pod {
     pub file: Vec<Option<Definition>>,
     pub is_ready: bool,
     pub is_on_standby: bool,
+    pub priority: i64,
     pub clock_error: i64,
     skew: Time,
     process: Option<Process>,
@@ -60,7 +61,7 @@ pub struct Pod {
 
 impl Pod {
     pub fn new(file: Vec<Option<Definition>>, skew: Time) -> Self {
-        Self { file, is_ready: true, is_on_standby: false, clock_error: 0, skew, process: None }
+        Self { file, is_ready: true, is_on_standby: false, priority: 0, clock_error: 0, skew, process: None }
     }
 }
 
@@ -130,8 +131,11 @@ impl World {
     fn condition(&self, agent: usize) -> rules::Pod {
         let pod = &self.jobs.pods[agent];
         let may_work = pod.process.as_ref().is_none_or(|process| process.drain.is_none());
-        let member =
-            Member { standby: pod.is_on_standby, ..Member::new(world::NAMES[agent], pod.is_ready && may_work) };
+        let member = Member {
+            standby: pod.is_on_standby,
+            priority: pod.priority,
+            ..Member::new(world::NAMES[agent], pod.is_ready && may_work)
+        };
         rules::Pod { member, may_work, leads: self.agents[agent].app.leads() }
     }
 

@@ -58,3 +58,13 @@ fn an_unready_pod_gets_no_retry_but_stands_in_for_a_ready_one_that_has_just_died
         assert_eq!((world.times_from(20), world.runners()[3]), (vec![20], 1));
     });
 }
+
+#[test]
+fn a_retry_leaves_the_only_preferred_pod() {
+    play(&pods(2), &Definition { retries: 1, ..every(10) }, QUICK, |world| {
+        world.apply(Change::Priority { agent: 0, priority: 10 });
+        world.jobs.plan.apps.outcomes = vec![Outcome::Failed];
+        world.until(39);
+        assert_eq!(world.runners(), [0, 1, 0, 1, 0, 1]);
+    });
+}

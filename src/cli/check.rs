@@ -129,6 +129,9 @@ fn identity(evidence: &[Evidence]) -> String {
 
 fn permissions(report: &Report) -> &'static str {
     match (report.has_info, report.hears_hints) {
+        _ if report.lacks_cluster_commands => {
+            "not enough to follow a failover or a moving slot; allow ASKING and CLUSTER SLOTS"
+        }
         (true, true) => "all that the agent uses",
         (true, false) => {
             "no pub/sub, so handovers take up to a fifth of a lease; it needs RESP3, and PUBLISH and SUBSCRIBE on the \

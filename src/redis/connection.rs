@@ -71,7 +71,7 @@ impl Connection {
             Ok(text) => Ok(Some(Info(text))),
             Err(Error::Denied(_)) => Ok(None),
             // A proxy may not know the command, or the section.
-            Err(Error::Server(text)) if text.starts_with("ERR") && !text.contains("max number of clients") => Ok(None),
+            Err(Error::Server(text)) if text.starts_with("ERR") => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -2,6 +2,9 @@
 
 use super::Address;
 
+/// The words differ by version, and in a script or while connecting the code is not NOPERM.
+const DENIALS: [&str; 4] = ["NOPERM", "has no permissions", "The user executing the script", "ACL failure"];
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("cannot resolve {host}: {cause}; check the host name")]
@@ -33,6 +36,8 @@ pub enum Error {
     SentinelLogin,
     #[error("permission denied: {0}; give the user the ACL in docs/redis.md")]
     Denied(String),
+    #[error("the server takes no more connections, and each renewal needs one; raise its maxclients")]
+    TooManyClients,
     #[error("this is a read-only replica; point --redis at the primary, or use redis+sentinel://")]
     Replica,
     #[error("this is a sentinel; write the URL as redis+sentinel://HOST:PORT/PRIMARY-NAME")]
@@ -92,9 +97,8 @@ impl Error {
             _ if says("WRONGPASS") || says("without any password configured") => Self::WrongPassword,
             _ if says("NOAUTH") => Self::NoPassword,
             _ if says("READONLY") => Self::Replica,
-            _ if says("NOPERM") || says("The user executing the script") || says("ACL failure") => {
-                Self::Denied(detail.into())
-            }
+            _ if says("max number of clients") => Self::TooManyClients,
+            _ if DENIALS.into_iter().any(says) => Self::Denied(detail.into()),
             _ => Self::Server(format!("{code} {detail}")),
         }
     }

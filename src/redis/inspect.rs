@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::connection::Info;
+use super::connection::{Info, parse};
 use super::server::Server;
 use super::session::Session;
 use super::{Address, Error, Evidence, Options, Topology};
@@ -38,6 +38,8 @@ pub struct Report {
     /// What identifies the server. Empty only where that risk was accepted.
     pub evidence: Vec<Evidence>,
     pub has_info: bool,
+    /// It is a Cluster, and denies a command that the agent needs once a node fails or the slot moves.
+    pub lacks_cluster_commands: bool,
     /// These four are unknown unless `INFO` shows them.
     pub version: Option<String>,
     pub eviction_policy: Option<String>,
@@ -92,16 +94,19 @@ async fn report(options: &Options, server: &Server) -> Result<Report, Error> {
         let (about, memory, persistence) =
             tokio::try_join!(connection.info("server"), connection.info("memory"), connection.info("persistence"))?;
         let field = |section: &Option<Info>, name| section.as_ref().and_then(|info| info.get(name)).map(String::from);
+        let is_cluster = server.is_cluster() && about.as_ref().and_then(Info::mode) != Some("standalone");
+        let lacks_cluster_commands = is_cluster && denies_cluster_commands(&session).await?;
         Ok(Report {
             topology: match server.target.topology {
                 Topology::Sentinel { .. } => "Sentinel",
-                _ if server.is_cluster() => "Cluster",
+                _ if is_cluster => "Cluster",
                 _ => "single server",
             },
             primary: session.route.address.clone(),
             silent_nodes,
             evidence: session.identity().evidence(),
             has_info: about.is_some(),
+            lacks_cluster_commands,
             version: about.as_ref().and_then(version),
             eviction_policy: field(&memory, "maxmemory_policy"),
             has_memory_limit: field(&memory, "maxmemory").is_some_and(|limit| limit != "0"),
@@ -129,6 +134,11 @@ async fn refuse_another_format(key: &str, session: &Session) -> Result<(), Error
         Some(format) if format != "1" => Err(Error::Format(format)),
         _ => Ok(()),
     }
+}
+
+async fn denies_cluster_commands(session: &Session) -> Result<bool, Error> {
+    let replies = session.connection.pipeline(redis::pipe().cmd("ASKING").cmd("CLUSTER").arg("SLOTS")).await?;
+    Ok(replies.into_iter().any(|reply| matches!(parse::<redis::Value>(reply), Err(Error::Denied(_)))))
 }
 
 async fn round_trip(session: &Session) -> Result<Duration, Error> {

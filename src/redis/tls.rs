@@ -31,9 +31,14 @@ pub(super) fn client_config(pems: &Pems, verification: &Verification) -> Result<
     let key = PrivateKeyDer::from_pem_slice(key)
         .map_err(|_| Error::File("--redis-key-file holds no unencrypted PEM private key".into()))?;
     let config = builder.with_client_auth_cert(certificates(certificate, "--redis-cert-file")?, key);
-    config
-        .map(Arc::new)
-        .map_err(|cause| Error::File(format!("--redis-key-file does not fit --redis-cert-file: {cause}")))
+    config.map(Arc::new).map_err(|cause| {
+        Error::File(match cause {
+            rustls::Error::InvalidCertificate(_) => {
+                format!("--redis-cert-file must hold a well-formed certificate of X.509 version 3: {cause}")
+            }
+            _ => format!("--redis-key-file does not fit --redis-cert-file: {cause}"),
+        })
+    })
 }
 
 /// Says why a handshake failed, and what to do.

@@ -1,12 +1,19 @@
 //! `tenure check` passes only where an agent would elect, and names what is weaker.
 
+use std::process::Command;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
 use crate::commands::{all_explain, check};
 use crate::security::restricted;
+use crate::support::agent::outcome;
 use crate::support::app::App;
 use crate::support::proxy::Shown::{Missing, PerConnection, Placeholder, Real};
 use crate::support::proxy::{Proxy, Service};
 use crate::support::redis::Redis;
 use crate::support::topology::{ClusterWithSilentNode, Sentinels};
+use crate::support::until;
 use crate::tls::Certificates;
 
 #[track_caller]
@@ -71,6 +78,60 @@ fn it_names_a_cluster_node_or_a_sentinel_that_does_not_answer() {
     set.sentinels[2].process.kill();
     let dead = format!("Unreachable  127.0.0.1:{}", set.sentinels[2].port.number);
     assert_eq!(passes_saying(&["--redis", &set.url()], &dead).matches("Unreachable").count(), 1);
+}
+
+#[test]
+fn it_names_a_cluster_only_where_there_is_one_and_tries_its_commands() {
+    let as_cluster = |url: String| url.replace("redis:", "redis+cluster:");
+    let single = Redis::start();
+    passes_saying(&["--redis", &as_cluster(single.url())], "single server");
+
+    let node = Redis::with("cluster-enabled yes");
+    node.take_all_slots();
+    until("the Cluster", || node.get::<String>("CLUSTER INFO").contains("state:ok"));
+    passes_saying(&["--redis", &as_cluster(restricted(&node, ""))], "all that the agent uses");
+    for denied in ["-asking", "-cluster"] {
+        passes_saying(&["--redis", &as_cluster(restricted(&node, denied))], "allow ASKING and CLUSTER SLOTS");
+    }
+}
+
+#[test]
+fn it_says_what_to_do_about_a_denied_database_or_a_full_server() {
+    let redis = Redis::start();
+    all_explain(&["--redis", &(restricted(&redis, "-select") + "/2")], "give the user the ACL");
+
+    let full = Redis::with("maxclients 1");
+    let mut only_client = None;
+    until("the one connection", || {
+        only_client = full.connect().ok();
+        only_client.as_mut().is_some_and(|client| redis::cmd("PING").exec(client).is_ok())
+    });
+    all_explain(&["--redis", &full.url()], "raise its maxclients");
+}
+
+#[test]
+fn it_blames_an_old_client_certificate_and_not_its_key() {
+    let files = Certificates::new();
+    files.self_sign("own");
+    files.self_sign("other");
+    let server = files.serve("own", "");
+    // With its version field cut out, a certificate is of version 1.
+    let der = CertificateDer::from_pem_file(files.path("own.pem")).unwrap();
+    let mut old = [&der[..8], &der[13..]].concat();
+    for at in [2, 6] {
+        let length = u16::from_be_bytes([old[at], old[at + 1]]) - 5;
+        old[at..at + 2].copy_from_slice(&length.to_be_bytes());
+    }
+    std::fs::write(files.path("old.der"), old).unwrap();
+    let to_pem = ["x509", "-inform", "der", "-in", &files.path("old.der"), "-out", &files.path("old.pem")];
+    assert_eq!(outcome(Command::new("openssl").args(to_pem)).0, 0);
+
+    for (certificate, cause) in [("old.pem", "X.509 version 3"), ("other.pem", "does not fit")] {
+        let (certificate, key) = (files.path(certificate), files.path("own.key"));
+        let (code, text) =
+            check(&["--redis", &server.url, "--redis-cert-file", &certificate, "--redis-key-file", &key]);
+        assert!(code != 0 && text.contains(cause), "{text}");
+    }
 }
 
 #[test]

@@ -88,7 +88,7 @@ impl Request {
 pub enum HoldBack {
     #[error("Redis has no record of the group: it is new, or was flushed, evicted or lost in a restart")]
     Missing,
-    #[error("Redis was restarted, failed over or had its scripts flushed, or the group was just upgraded")]
+    #[error("Redis restarted, failed over, got its first replica or lost its scripts, or the group was just upgraded")]
     OtherServer,
     #[error("a new connection may have reached another server")]
     Unproven,

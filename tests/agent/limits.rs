@@ -2,6 +2,7 @@
 
 use crate::members::members;
 use crate::support::agent::Agent;
+use crate::support::allow_many_connections;
 use crate::support::group::Group;
 use crate::support::redis::Redis;
 use crate::support::{eventually, together, until};
@@ -24,12 +25,7 @@ fn fields_but_the_journal(redis: &Redis) -> usize {
 
 #[test]
 fn alone_the_leader_keeps_its_lease_at_the_limits_through_a_write_back() {
-    let maximum = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: maximum, maximum },
-    )
-    .unwrap();
+    allow_many_connections();
     let mut redis = Redis::start();
     let group = Group::with(2, &["--redis", &redis.url(), "--lease", "5s"]);
     let claims = claim(&group[0], "job", "1h", 256_000);

@@ -10,7 +10,7 @@ use crate::support::redis::Redis;
 use crate::support::relay::Relay;
 use crate::support::shards::{Ledger, Tokens, Worker, listed};
 use crate::support::topology::{Cluster, Sentinels};
-use crate::support::{Signal, eventually, until};
+use crate::support::{Signal, allow_many_connections, eventually, until};
 
 /// Fails the test when it is dropped, if a shard ever had two owners or a falling token.
 #[derive(Default)]
@@ -299,4 +299,35 @@ fn alone_64_sets_of_4096_shards_are_shared_and_one_more_is_refused() {
     let refusal = group[0].ask("POST /shards/another?count=1");
     assert!(refusal.status == 507 && refusal.text.contains("64 sets"), "{refusal:?}");
     until("a set that nobody asks for to make room", || group[0].ask("POST /shards/another?count=1").status == 200);
+}
+
+#[test]
+fn alone_a_pod_takes_1024_callers_and_refuses_one_more() {
+    allow_many_connections();
+    let redis = Redis::start();
+    let agent = Agent::with("a", &["--redis", &redis.url(), "--lease", "4s"]);
+    let mut streams: Vec<_> = (0..1_024).map(|_| agent.begin("POST /shards/tenants?count=1024&hold=true")).collect();
+    streams.iter_mut().for_each(|stream| assert_eq!(stream.receive().unwrap().status, 200));
+    let refusal = agent.ask("POST /shards/tenants?count=1024&hold=true");
+    assert!(refusal.status == 507 && refusal.text.contains("1024 callers"), "{refusal:?}");
+    until("them to own every shard", || agent.status()["shards"][0]["owned"] == 1_024);
+    streams.pop();
+    until("room for another", || agent.ask("POST /shards/tenants?count=1024").status == 200);
+}
+
+#[test]
+fn a_pod_is_refused_while_256_others_have_a_seat() {
+    let redis = Redis::start();
+    let agent = Agent::start("a", &redis.url());
+    let token = agent.await_term();
+    let seats: Vec<_> = (0..256).map(|number| format!("s:{number}")).collect();
+    let hour = 3_600_000_000;
+    let held = format!("r\t{token}\t{}\t{hour}\t1\t1\t0\t0\tother\t", token + hour);
+    seats.iter().for_each(|seat| redis.run(&format!("HSET tenure:{{test}} {seat} {held}")));
+    let poll = || agent.ask("POST /shards/tenants?count=2");
+    let refusal = eventually("the refusal", || Some(poll()).filter(|answer| answer.status == 507));
+    assert!(refusal.text.contains("no more pods"), "{refusal:?}");
+
+    redis.run(&format!("HDEL tenure:{{test}} {}", seats.join(" ")));
+    until("its shards", || Some(poll()).is_some_and(|answer| answer.status == 200 && listed(&answer.json).len() == 2));
 }

@@ -24,6 +24,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 pub use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Only a broken product makes a test wait this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -44,6 +45,12 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn until(what: &str, mut check: impl FnMut() -> bool) {
     eventually(what, || check().then_some(()));
+}
+
+/// The usual soft limit is 1,024.
+pub fn allow_many_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
 
 /// Runs `task` on each item at once.

@@ -1,5 +1,6 @@
 """etcd's election and lock, with its default settings."""
 
+import select
 import subprocess
 import time
 from collections.abc import Callable
@@ -34,7 +35,8 @@ def contest(lab: Lab, *words: str) -> Callable[[], float]:
         time.sleep(SETTLE)
         holder, output = rivals.pop(0), rivals[0].stdout
         assert output
-        took = timed(holder.terminate, output.readline)
+        took = timed(holder.terminate, lambda: select.select([output], [], []))
+        assert output.readline()
         holder.communicate()
         return took
 

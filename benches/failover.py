@@ -54,8 +54,9 @@ def time_handover(group: Group) -> float:
         time.sleep(SETTLE * (1 + random.random()))
         start = time.perf_counter()
         old.process.terminate()
-        select.select(waiting, [], [])[0][0].granted()
+        answered = select.select(waiting, [], [])[0][0]
         took = time.perf_counter() - start
+        answered.granted()
     old.process.wait()
     old.restart()
     group.changed = time.monotonic()

@@ -45,6 +45,7 @@ PARTS: dict[str, Callable[[Lab], None]] = {
     "jobs": jobs.every_part,
     "temporal": peers.temporal,
     "shards": shards.fifty_agents,
+    "network-shards": shards.far_from_redis,
     "clients": client_overhead.every_client,
     "wide": wide.every_interface,
     "pods": in_cluster,

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 
 from measure import Caller, cpu_seconds, report, report_times
+from network import distant
 from support.agent import Agent, leader
 from support.lab import Lab
 from support.redis import Redis
@@ -132,3 +133,16 @@ def fifty_agents(lab: Lab) -> None:
         report_rest(f"{count:,} shards", redis, workers)
         for agent in agents:
             workers.remove(agent)
+
+
+def far_from_redis(lab: Lab) -> None:
+    url = distant(lab, lab.redis(), 60)
+    agents = [lab.agent(f"pod-{number}", "--redis", url) for number in range(AGENTS)]
+    leader(agents)
+    workers = Workers("bench", SHARDS)
+    workers.add(agents[0])
+    workers.even_out()
+    for agent in agents[1:]:
+        workers.add(agent)
+    report_moves(f"{AGENTS - 1} joins at once", [workers.even_out()])
+    come_and_go(workers, agents)

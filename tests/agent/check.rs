@@ -89,9 +89,9 @@ fn it_names_a_cluster_only_where_there_is_one_and_tries_its_commands() {
     let node = Redis::with("cluster-enabled yes");
     node.take_all_slots();
     until("the Cluster", || node.get::<String>("CLUSTER INFO").contains("state:ok"));
-    passes_saying(&["--redis", &as_cluster(restricted(&node, ""))], "all that the agent uses");
-    for denied in ["-asking", "-cluster"] {
-        passes_saying(&["--redis", &as_cluster(restricted(&node, denied))], "allow ASKING and CLUSTER SLOTS");
+    passes_saying(&["--redis", &as_cluster(restricted(&node, "+asking +cluster|slots"))], "all that the agent uses");
+    for changes in ["-asking", "+asking -cluster"] {
+        passes_saying(&["--redis", &as_cluster(restricted(&node, changes))], "allow ASKING and CLUSTER SLOTS");
     }
 }
 

@@ -70,6 +70,12 @@ impl Turns {
         }
     }
 
+    pub fn bring_forward(&mut self, until: Moment) {
+        if let Some((due, _)) = &mut self.put_off {
+            *due = until.min(*due);
+        }
+    }
+
     pub fn due(&self) -> Option<Moment> {
         self.put_off.as_ref().map(|(due, _)| *due)
     }

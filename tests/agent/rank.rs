@@ -134,3 +134,30 @@ fn unready_pods_elect_one_of_them_on_a_quorum() {
     let (leader, token) = group.next_term(group.token, &[]);
     group[leader].keeps(token);
 }
+
+/// A leader and two followers, the second of which would wait minutes for its turn.
+fn with_long_turns(redis: &Redis) -> [Agent; 3] {
+    let leader = Agent::start("leader", &redis.url());
+    leader.await_term();
+    let follower = |id, priority| Agent::with(id, &["--redis", &redis.url(), "--lease", "24h", "--priority", priority]);
+    let (first, second) = (follower("first", "-1"), follower("second", "-2"));
+    let successors = || redis.get::<String>("HGET tenure:{test} extra").rsplit(' ').next().map(String::from);
+    until("both to be ranked", || successors().is_some_and(|list| list.matches(',').count() == 3));
+    [leader, first, second]
+}
+
+#[test]
+fn a_follower_hears_of_the_new_leader_before_its_own_turn() {
+    let redis = Redis::start();
+    let [mut leader, _first, second] = with_long_turns(&redis);
+    leader.stop();
+    until("the new name", || second.ask("GET /leader").json["name"] == "first");
+}
+
+#[test]
+fn a_nominee_does_not_wait_for_its_turn() {
+    let redis = Redis::start();
+    let [leader, _first, second] = with_long_turns(&redis);
+    until("the transfer", || leader.ask("POST /leader/transfer?to=second").status == 200);
+    second.await_term();
+}

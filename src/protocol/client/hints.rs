@@ -13,20 +13,36 @@ impl LeaseClient {
         if matches!(self.member, Member::Left) && !matches!(hint, Hint::Freed { .. }) {
             return;
         }
-        let is_active = self.is_active();
+        let wait = self.wait_for(server, &hint);
+        let is_new_term = matches!(&hint, Hint::RegisterChanged { name } if *name == self.observed);
         let turns = &mut self.links[server].turns;
-        let wait = match &hint {
-            Hint::Freed { name, .. } if *name == self.observed => turns.wait_for_lease(&mut self.rng),
-            Hint::Freed { .. } | Hint::Ranked { .. } => Duration::ZERO,
-            _ if is_active => Duration::ZERO,
-            Hint::RegisterChanged { name } if *name != self.observed => turns.wait_for_news(&mut self.rng),
-            Hint::RegisterChanged { .. } | Hint::Changed => turns.wait_behind_successor(&mut self.rng),
-        };
+        // Whoever took the lease has written its register, so there is no turn left to wait for.
+        if is_new_term {
+            turns.bring_forward(now + wait);
+        }
         if wait.is_zero() {
             self.handle_hint(server, hint);
         } else {
             turns.put_off(hint, now + wait);
         }
+    }
+
+    fn wait_for(&mut self, server: usize, hint: &Hint) -> Duration {
+        let turns = &self.links[server].turns;
+        match hint {
+            Hint::Freed { name, .. } if *name == self.observed && !self.is_nominee() => {
+                turns.wait_for_lease(&mut self.rng)
+            }
+            Hint::Freed { .. } | Hint::Ranked { .. } => Duration::ZERO,
+            _ if self.is_active() => Duration::ZERO,
+            Hint::RegisterChanged { name } if *name != self.observed => turns.wait_for_news(&mut self.rng),
+            Hint::RegisterChanged { .. } | Hint::Changed => turns.wait_behind_successor(&mut self.rng),
+        }
+    }
+
+    /// Only a nominee takes a ticket for the observed lease, which is then reserved for it.
+    fn is_nominee(&self) -> bool {
+        self.candidacy.is_some_and(|id| self.acquisitions[&id].request.ticket().is_some())
     }
 
     /// Does what was put off, and the refreshes that go without a check.

@@ -13,8 +13,8 @@ from support.lab import Lab
 from support.redis import Redis
 from topologies import TOPOLOGIES, Started, tls
 
-GROUPS, SECONDS = setting("GUEST_GROUPS", 20), setting("GUEST_SECONDS", 6)
-PODS, SCALED_TO = 3, 300
+GROUPS, SECONDS = setting("GUEST_GROUPS", 300), setting("GUEST_SECONDS", 6)
+PODS = 3
 # After the first hold-back, in which every pod checks more often.
 SETTLE_SECONDS = 2
 SERVERS: dict[str, Callable[[Lab], Started]] = {**TOPOLOGIES, "TLS 1.2 only": partial(tls, protocols="TLSv1.2")}
@@ -49,8 +49,8 @@ def cost(start: Callable[[Lab], Started]) -> list[float]:
 
 
 def every_topology(_: Lab) -> None:
-    print(f"| Redis | A group's commands a second | Its new connections a second | Cores for {SCALED_TO} groups |")
+    print(f"| Redis | A group's commands a second | Its new connections a second | Cores for {GROUPS} groups |")
     for name, start in SERVERS.items():
         commands, connections, cores = cost(start)
-        print(f"| {name} | {commands:.1f} | {connections:.2f} | {cores * SCALED_TO:.2f} |", flush=True)
-    print(f"Measured with {GROUPS} groups of {PODS} for {SECONDS} s, over all servers and sentinels, and scaled.")
+        print(f"| {name} | {commands:.1f} | {connections:.2f} | {cores * GROUPS:.2f} |", flush=True)
+    print(f"Measured with {GROUPS} groups of {PODS} for {SECONDS} s, over all servers and sentinels.")

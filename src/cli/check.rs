@@ -7,6 +7,7 @@ use crate::config::{JobSources, Settings};
 use crate::health::Probe;
 use crate::jobs::{Definition, Job};
 use crate::kubernetes::OwnPod;
+use crate::protocol::Quorum;
 use crate::redis::{self, Evidence, Report, Verdict};
 use crate::{clock, leases, text};
 
@@ -38,12 +39,13 @@ pub async fn run(options: &redis::Options, settings: &Settings, jobs: &JobSource
         print(&format!("\n{}", next_runs(job)))?;
     }
     let (usable, all) = (inspection.servers.iter().flatten().count(), inspection.servers.len());
+    let quorum = Quorum { servers: all };
     if all > 1 {
-        print(&format!("\n{usable} of {all} servers are usable, and the quorum needs {}.", all / 2 + 1))?;
+        print(&format!("\n{usable} of {all} servers are usable, and the quorum needs {}.", quorum.majority()))?;
     }
     let failure = "the agent could not work with these settings";
     match inspection.verdict {
-        Verdict::Elected(lease) if usable > all / 2 => print(&format!(
+        Verdict::Elected(lease) if quorum.is_majority(usable) => print(&format!(
             "\nA trial election with a lease of {} was won and renewed.\nThe agent can work with these settings.",
             text::show(lease)
         )),

@@ -9,6 +9,7 @@ use super::connection::{Info, parse};
 use super::server::Server;
 use super::session::Session;
 use super::{Address, Error, Evidence, Options, Topology};
+use crate::protocol::Quorum;
 
 /// The fastest counts, as any one can be held up.
 const ROUND_TRIPS_TIMED: usize = 3;
@@ -64,7 +65,7 @@ pub async fn inspect(options: &Options, hold_trial: impl AsyncFnOnce(&Options, D
     let reports = join_all(servers.iter().map(|server| report(options, server))).await;
 
     let has_twins = reports.iter().any(|report| matches!(report, Err(Error::NotIndependent(..))));
-    let has_majority = reports.iter().flatten().count() > reports.len() / 2;
+    let has_majority = Quorum { servers: reports.len() }.is_majority(reports.iter().flatten().count());
     let mut reports: Vec<_> = reports.into_iter().map(|report| report.map_err(|error| error.to_string())).collect();
     if has_twins || !has_majority {
         return Inspection { servers: reports, verdict: Verdict::NotTried };

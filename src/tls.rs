@@ -1,4 +1,4 @@
-//! Which certificates the agent trusts, for Redis and for jobs.
+//! Which certificates the agent trusts, for Redis, jobs and the API server.
 
 use std::io;
 use std::sync::Arc;
@@ -29,14 +29,13 @@ pub fn crypto() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// With no CA file, this reads the system's roots.
-pub fn trusting(
-    ca_file: Option<Certificates>,
-    verification: &Verification,
-) -> ConfigBuilder<ClientConfig, WantsClientCert> {
-    trusting_with(crypto(), ca_file, verification)
+/// Verifies the server, and shows it no certificate.
+pub fn for_https(ca_file: Option<Certificates>) -> Arc<ClientConfig> {
+    let verification = Verification::Required { url_hosts: Vec::new() };
+    Arc::new(trusting_with(crypto(), ca_file, &verification).with_no_client_auth())
 }
 
+/// With no CA file, this reads the system's roots.
 pub fn trusting_with(
     crypto: CryptoProvider,
     ca_file: Option<Certificates>,

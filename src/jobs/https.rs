@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::files;
-use crate::tls::{self, Certificates, Fault, Verification};
+use crate::tls::{self, Fault};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const NOT_TLS: &str = "check that this port speaks TLS 1.2 or 1.3, or write the URL with http://";
@@ -26,18 +26,14 @@ static BY_SYSTEM_ROOTS: OnceLock<Arc<ClientConfig>> = OnceLock::new();
 /// Trusts what `ca_file` holds now, or else the system's roots.
 pub async fn config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, String> {
     if let Some(path) = ca_file {
-        let config = files::read(path, |pem| Ok(trusting(Some(tls::certificates(pem, "it")?))));
+        let config = files::read(path, |pem| Ok(tls::for_https(Some(tls::certificates(pem, "it")?))));
         return config.await.map_err(|cause| format!("caFile cannot be used: {cause}"));
     }
     if let Some(config) = BY_SYSTEM_ROOTS.get() {
         return Ok(config.clone());
     }
-    let load = || BY_SYSTEM_ROOTS.get_or_init(|| trusting(None)).clone();
+    let load = || BY_SYSTEM_ROOTS.get_or_init(|| tls::for_https(None)).clone();
     files::off_thread(Path::new("the system's CA roots"), load).await
-}
-
-fn trusting(ca_file: Option<Certificates>) -> Arc<ClientConfig> {
-    Arc::new(tls::trusting(ca_file, &Verification::Required { url_hosts: Vec::new() }).with_no_client_auth())
 }
 
 pub async fn shake_hands(

@@ -1,6 +1,6 @@
 //! Carries one request to the API server, as the pod's service account.
 //!
-//! The library's own transport also knows each way in which a workstation logs in, which adds a tenth to the image.
+//! The library's own transport also knows each way in which a workstation logs in, which adds a fifth to the image.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,8 +14,7 @@ use tokio_rustls::TlsConnector;
 use tower::BoxError;
 
 use crate::client::{self, Endpoint};
-use crate::small_file;
-use crate::tls::{self, Verification};
+use crate::{small_file, tls};
 
 pub struct Transport {
     server: Endpoint,
@@ -56,7 +55,6 @@ impl Transport {
 
     fn connector(&self) -> Result<TlsConnector, BoxError> {
         let authorities = tls::certificates(&small_file::read(&self.ca_file)?, "the service account's CA file")?;
-        let config = tls::trusting(Some(authorities), &Verification::Required { url_hosts: Vec::new() });
-        Ok(Arc::new(config.with_no_client_auth()).into())
+        Ok(tls::for_https(Some(authorities)).into())
     }
 }

@@ -116,18 +116,29 @@ def come_and_go(workers: Workers, agents: list[Agent]) -> None:
         report_moves(what, results)
 
 
+def start_agents(lab: Lab, url: str) -> list[Agent]:
+    agents = [lab.agent(f"pod-{number}", "--redis", url) for number in range(AGENTS)]
+    leader(agents)
+    return agents
+
+
+def join_at_once(agents: list[Agent], count: int) -> Workers:
+    """The first agent has every shard when the others join."""
+    workers = Workers("bench", count)
+    workers.add(agents[0])
+    workers.even_out()
+    for agent in agents[1:]:
+        workers.add(agent)
+    report_moves(f"{count:,} shards, {len(agents) - 1} joins at once", [workers.even_out()])
+    return workers
+
+
 def fifty_agents(lab: Lab) -> None:
     redis = lab.redis()
-    agents = [lab.agent(f"pod-{number}", "--redis", redis.url) for number in range(AGENTS)]
-    leader(agents)
+    agents = start_agents(lab, redis.url)
     report_rest("no shards", redis, Workers("none", 0))
     for count in [AGENTS, SHARDS, 4096]:
-        workers = Workers("bench", count)
-        workers.add(agents[0])
-        workers.even_out()
-        for agent in agents[1:]:
-            workers.add(agent)
-        report_moves(f"{count:,} shards, {AGENTS - 1} joins at once", [workers.even_out()])
+        workers = join_at_once(agents, count)
         if count == SHARDS:
             come_and_go(workers, agents)
         report_rest(f"{count:,} shards", redis, workers)
@@ -136,13 +147,5 @@ def fifty_agents(lab: Lab) -> None:
 
 
 def far_from_redis(lab: Lab) -> None:
-    url = distant(lab, lab.redis(), 60)
-    agents = [lab.agent(f"pod-{number}", "--redis", url) for number in range(AGENTS)]
-    leader(agents)
-    workers = Workers("bench", SHARDS)
-    workers.add(agents[0])
-    workers.even_out()
-    for agent in agents[1:]:
-        workers.add(agent)
-    report_moves(f"{AGENTS - 1} joins at once", [workers.even_out()])
-    come_and_go(workers, agents)
+    agents = start_agents(lab, distant(lab, lab.redis(), 60))
+    come_and_go(join_at_once(agents, SHARDS), agents)
